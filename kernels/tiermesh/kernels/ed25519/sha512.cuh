@@ -67,12 +67,22 @@ DEVICE void compress(u64* state, u64* block) {
     UNROLL for (int i = 0; i < 8; i++) state[i] += v[i];
 }
 
-// Eight bytes of the padded message. It loads only aligned words that hold a byte of the message.
-DEVICE u64 padded_word(const u8* message, int length, int at) {
+// The aligned word in which the message ends, read bytewise so that nothing past the end is touched.
+DEVICE u64 last_word(const u8* message, int length) {
+    int bytes = ((u64)message + length) % 8;
+    u64 word = 0;
+    UNROLL for (int i = 0; i < 7; i++) {
+        if (i < bytes && bytes - i <= length) word |= (u64)message[length - bytes + i] << 8 * i;
+    }
+    return word;
+}
+
+// Eight bytes of the padded message, from the two aligned words that hold them.
+DEVICE u64 padded_word(const u8* message, int length, u64 last, int at) {
     int left = length - at, skew = (u64)message % 8;
     const u64* aligned = (const u64*)(message - skew + at);
-    u64 word = left > 0 ? aligned[0] >> 8 * skew : 0;
-    if (skew && left > 8 - skew) word |= aligned[1] << (64 - 8 * skew);
+    u64 word = left > 0 ? (left + skew >= 8 ? aligned[0] : last) >> 8 * skew : 0;
+    if (skew && left + skew > 8) word |= (left + skew >= 16 ? aligned[1] : last) << (64 - 8 * skew);
     if (left >= 0 && left < 8) word = (word & ((1ull << 8 * left) - 1)) | 0x80ull << 8 * left;
     return big_endian(word, word >> 32);
 }
@@ -82,7 +92,7 @@ DEVICE Words challenge(const Words& r, const Words& key, const u8* message, int 
         0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1,
         0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179,
     };
-    u64 block[16];
+    u64 block[16], last = last_word(message, length);
     UNROLL for (int i = 0; i < 4; i++) {
         block[i] = big_endian(r.w[2 * i], r.w[2 * i + 1]);
         block[4 + i] = big_endian(key.w[2 * i], key.w[2 * i + 1]);
@@ -90,7 +100,7 @@ DEVICE Words challenge(const Words& r, const Words& key, const u8* message, int 
     // `at` is where the block starts in the message. The padding takes at least 17 bytes.
     ROLLED for (int at = -64; at < length + 17; at += 128) {
         UNROLL for (int i = 0; i < 16; i++) {
-            if (i >= 8 || at > 0) block[i] = padded_word(message, length, at + 8 * i);
+            if (i >= 8 || at > 0) block[i] = padded_word(message, length, last, at + 8 * i);
         }
         if (at + 128 >= length + 17) block[15] = 8ull * (64 + length);
         compress(state, block);
