@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 
 from tests.reference import tip5 as reference
 from tiermesh.kernels import tip5
@@ -63,8 +64,7 @@ def test_permutation_matches_the_reference(device, variant):
     ]
 
 
-@both_variants
-def test_extreme_inputs_to_the_linear_layer_stay_exact(device, variant):
+def extremes_of_the_linear_layer():
     root = pow(7, -1, P - 1)
     outputs = [0, 2**32 - 1, P - 1, P - 2]  # The least and the greatest halves. The look-up fixes 0 and 255.
     signed = [(low + (high << 32)) % P for low in (-EDGE_LIMB, EDGE_LIMB) for high in (-EDGE_LIMB, EDGE_LIMB)]
@@ -74,19 +74,33 @@ def test_extreme_inputs_to_the_linear_layer_stay_exact(device, variant):
         [outputs[c] if i < 4 else pow(outputs[c], root, P) for i, c in enumerate(row)] for row in choices
     ]
     words += [[looked_up] * 4 + [pow(word, root, P)] * 12 for looked_up in outputs for word in signed]
-    states = [[word * reference.R_INVERSE % P for word in row] for row in words]
+    return [[word * reference.R_INVERSE % P for word in row] for row in words]
+
+
+@both_variants
+def test_extreme_inputs_to_the_linear_layer_stay_exact(device, variant):
+    states = extremes_of_the_linear_layer()
     assert tip5.permute(device, variant, states).tolist() == [reference.permute(variant, s) for s in states]
 
 
-def test_a_processor_with_no_fused_multiply_add_permutes_alike(tmp_path):
-    states, path = awkward_elements(6, 601, 16), tmp_path / "states.npy"
+@pytest.mark.parametrize(
+    "features",
+    ["", "avx2 fma", "avx2 fma avx512f avx512bw avx512dq avx512vl"],
+    ids=["no fused multiply-add", "AVX2", "AVX-512 without VBMI"],
+)
+def test_an_older_processor_permutes_alike(tmp_path, features):
+    if not all(map(get_host_cpu_features().get, features.split())):
+        pytest.skip(f"this processor lacks some of {features}")
+    states = np.vstack([awkward_elements(6, 601, 16), np.array(extremes_of_the_linear_layer(), np.uint64)])
+    path = tmp_path / "states.npy"
     np.save(path, states)
     code = (
         "import sys, numpy as np; from tiermesh.kernels import runtime, tip5;"
         "np.save(sys.argv[1], tip5.permute(runtime.open_device('cpu'), 'neptune', np.load(sys.argv[1])))"
     )
-    plain = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    subprocess.run([sys.executable, "-c", code, path], env=plain, check=True)
+    flags = ",".join(f"+{feature}" for feature in features.split())
+    older = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": flags}
+    subprocess.run([sys.executable, "-c", code, path], env=older, check=True)
     assert np.load(path).tolist() == [reference.permute("neptune", s) for s in states.tolist()]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from tiermesh.kernels.runtime import Device
 from tiermesh.kernels.runtime.threads import spread
 from tiermesh.kernels.runtime.timer import Timer
-from tiermesh.kernels.tip5.cpu_kernels import LANES, absorb_rows, permute_rows, round_addends, scan
+from tiermesh.kernels.tip5.cpu_kernels import absorb_rows, permute_rows, round_addends, scan
+from tiermesh.kernels.tip5.cpu_vectors import LANES
 from tiermesh.kernels.tip5.digests import DIGEST_LENGTH, Digest
 from tiermesh.kernels.tip5.engine import Array, Find, Scanner
 from tiermesh.kernels.tip5.parameters import RATE, Variant

@@ -22,10 +22,11 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tiermesh.kernels.runtime.jit import compiled
-from tiermesh.kernels.tip5.cpu_vectors import DOUBLE, WORD, Rows, Vector
+from tiermesh.kernels.tip5.cpu_vectors import BYTE, CAN_FUSE, CAN_TRANSLATE, DOUBLE, LANES, WORD, Rows, Vector
 from tiermesh.kernels.tip5.digests import DIGEST_LENGTH, P
 from tiermesh.kernels.tip5.engine import Array
 from tiermesh.kernels.tip5.parameters import (
+    LOOKUP,
     LOOKUP_ELEMENTS,
     MDS_COLUMN,
     RATE,
@@ -33,8 +34,6 @@ from tiermesh.kernels.tip5.parameters import (
     Variant,
     round_constants,
 )
-
-LANES = 4
 
 _Limbs = Sequence[Vector]
 
@@ -45,7 +44,7 @@ _MASK = 2**32 - 1
 _ROUNDER = 1.5 * 2**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.uint64))
 # Elements that are raised together: eight doubles fill the widest vector.
-_GROUP = 2
+_GROUP = 8 // LANES
 # The row of a state at which its room to work begins.
 _SPARE = 2 * STATE_LENGTH
 
@@ -53,7 +52,7 @@ _SPARE = 2 * STATE_LENGTH
 def _product(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     """A multiple of F and a rest of at most about F / 2, whose sum is x y. Both factors are below 2**35."""
     high = x.multiply_add(y, _ROUNDER * _F) - _ROUNDER * _F
-    if x.can_fuse:
+    if CAN_FUSE:
         return high, x.fused_multiply_add(y, -high)
     top = x + _ROUNDER * 2**18 - _ROUNDER * 2**18
     return high, (top * y - high) + (x - top) * y
@@ -102,6 +101,23 @@ def _to_word(a: Vector, b: Vector) -> Vector:
     part = a + (b >> 32) * _MASK
     total = part + (b << 32)
     return total - _MASK + (total.mask_below(part) >> 32)
+
+
+def _substitute(word: Vector) -> Vector:
+    """`LOOKUP` on each byte b. With no instruction for that, computing (b + 1)³ - 1 mod 257 is quickest."""
+    if CAN_TRANSLATE:
+        return word.view(BYTE).translate(LOOKUP).view(WORD)
+    short = ir.IntType(16)
+
+    def negated_remainder(scaled: Vector) -> Vector:
+        """-v mod 257 from -255 v mod 2**16, for v below 2**16, since 255 × 257 = 2**16 - 1."""
+        return (scaled.cast("zext", ir.IntType(32)) * 257 >> 16).cast("trunc", short)
+
+    base = word.view(BYTE).cast("zext", short) + 1
+    scaled = base * -255
+    # The square of 256 wraps to 0, and so does its cube, which is the right low byte.
+    cube = negated_remainder(scaled * negated_remainder(scaled * base))
+    return (cube.cast("trunc", BYTE) - 1).view(WORD)
 
 
 def _toeplitz(
@@ -174,9 +190,7 @@ def _vector_code(body: Callable[..., None]) -> Callable[..., None]:
     def typed(typing: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             first, *arrays = (builder.extract_value(arguments[0], i) for i in range(len(kinds)))
-            body(
-                *(Rows(context, builder, *each, first, LANES) for each in zip(kinds[1:], arrays, strict=True))
-            )
+            body(*(Rows(context, builder, *each, first) for each in zip(kinds[1:], arrays, strict=True)))
 
         return types.void(types.StarArgTuple.from_types([types.int64, *kinds[1:]])), generate
 
@@ -208,18 +222,9 @@ def _leave(state: Rows, words: Rows) -> None:
 
 @_vector_code
 def _look_up(state: Rows) -> None:
-    """(b + 1)³ - 1 mod 257 for each byte b. On vectors that is quicker than a table."""
-    byte, short = ir.IntType(8), ir.IntType(16)
-
-    def negated_remainder(scaled: Vector) -> Vector:
-        """-v mod 257 from -255 v mod 2**16, for v below 2**16, since 255 × 257 = 2**16 - 1."""
-        return (scaled.cast("zext", ir.IntType(32)) * 257 >> 16).cast("trunc", short)
-
-    base = _to_word(*map(_biased, _load(state, count=LOOKUP_ELEMENTS))).view(byte).cast("zext", short) + 1
-    scaled = base * -255
-    # The square of 256 wraps to 0, and so does its cube, which is the right low byte.
-    cube = negated_remainder(scaled * negated_remainder(scaled * base))
-    _store(state, _to_limbs((cube.cast("trunc", byte) - 1).view(WORD)))
+    count = 1 if CAN_TRANSLATE else LOOKUP_ELEMENTS
+    for row in range(0, LOOKUP_ELEMENTS, count):
+        _store(state, _to_limbs(_substitute(_to_word(*map(_biased, _load(state, row, count))))), row)
 
 
 @_vector_code

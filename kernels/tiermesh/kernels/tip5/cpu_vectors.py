@@ -1,13 +1,26 @@
-"""LLVM vectors with Python's operators, for Numba intrinsics. This code runs only while compiling."""
+"""LLVM vectors with Python's operators, for Numba intrinsics. Their methods run only while compiling."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
 from numba.core.cgutils import get_or_insert_function
+from numba.core.registry import cpu_target
 
+BYTE = ir.IntType(8)
 WORD = ir.IntType(64)
 DOUBLE = ir.DoubleType()
+
+# What Numba compiles for, by which it also keys its disk cache.
+_TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = set(_FEATURE_LIST.split(","))
+
+#: The 64-bit items in a row. Where a register holds fewer, LLVM uses several.
+LANES = 8 if "+avx512f" in _FEATURES else 4
+#: Without this, `Vector.fused_multiply_add` is very slow.
+CAN_FUSE = not _TRIPLE.startswith("x86") or "+fma" in _FEATURES
+#: Without this, `Vector.translate` does not compile.
+CAN_TRANSLATE = {"+avx512f", "+avx512vbmi"} <= _FEATURES
 
 
 @dataclass(frozen=True)
@@ -16,8 +29,6 @@ class Vector:
 
     builder: Any
     value: Any
-    #: Whether the processor has a fused multiply-add. Without one, `fused_multiply_add` is very slow.
-    can_fuse: bool
 
     def __neg__(self) -> "Vector":
         return self._with(self.builder.fneg(self.value)) if self._is_float else self * -1
@@ -50,10 +61,24 @@ class Vector:
 
     def multiply_add(self, factor: "_Operand", addend: "_Operand") -> "Vector":
         """The product may be rounded before it is added."""
-        return self._call("fmuladd", factor, addend)
+        return self._call(f"fmuladd.v{self.value.type.count}f64", factor, addend)
 
     def fused_multiply_add(self, factor: "_Operand", addend: "_Operand") -> "Vector":
-        return self._call("fma", factor, addend)
+        return self._call(f"fma.v{self.value.type.count}f64", factor, addend)
+
+    def translate(self, table: bytes) -> "Vector":
+        """As `bytes.translate`, on one row of bytes. An instruction picks from 128 by the low seven bits."""
+        parts = [self._with(self.value.type(list(table[at : at + 64]))) for at in range(0, 256, 64)]
+        low, high = (parts[i]._call("x86.avx512.vpermi2var.qi.512", self, parts[i + 1]) for i in (0, 2))
+        is_low = self.builder.icmp_unsigned("<", self.value, self._operand(128))
+        return self._with(self.builder.select(is_low, low.value, high.value))
+
+    def transpose(self, rows: int) -> "Vector":
+        """The items by columns, when they lie in this many rows."""
+        count = self.value.type.count
+        order = [at for column in range(count // rows) for at in range(column, count, count // rows)]
+        indices = ir.VectorType(ir.IntType(32), count)(order)
+        return self._with(self.builder.shuffle_vector(self.value, self.value, indices))
 
     def cast(self, instruction: str, element: Any) -> "Vector":
         kind = ir.VectorType(element, self.value.type.count)
@@ -80,7 +105,7 @@ class Vector:
     def _call(self, name: str, *others: "_Operand") -> "Vector":
         kind = self.value.type
         signature = ir.FunctionType(kind, [kind] * (1 + len(others)))
-        function = get_or_insert_function(self.builder.module, signature, f"llvm.{name}.v{kind.count}f64")
+        function = get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
         return self._with(self.builder.call(function, [self.value, *map(self._operand, others)]))
 
     def _with(self, value: Any) -> "Vector":
@@ -91,23 +116,21 @@ _Operand = Vector | int | float
 
 
 class Rows:
-    """A contiguous array of 64-bit items, as rows of `lanes` that are counted from the row `first`."""
+    """A contiguous array of 64-bit items, as rows of `LANES` that are counted from the row `first`."""
 
-    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, first: Any, lanes: int) -> None:
-        self._builder, self._lanes = builder, lanes
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, first: Any) -> None:
+        self._builder = builder
         self._element = context.get_data_type(kind.dtype)
         data = context.make_array(kind)(context, builder, array).data
-        self._data = builder.gep(data, [builder.mul(first, WORD(lanes))])
-        triple, _, features = context.codegen().magic_tuple()
-        self._can_fuse = not triple.startswith("x86") or "+fma" in features.split(",")
+        self._data = builder.gep(data, [builder.mul(first, WORD(LANES))])
 
     def load(self, row: int, count: int = 1) -> Vector:
-        pointer = self._pointer(row, ir.VectorType(self._element, count * self._lanes))
-        return Vector(self._builder, self._builder.load(pointer, align=8), self._can_fuse)
+        pointer = self._pointer(row, ir.VectorType(self._element, count * LANES))
+        return Vector(self._builder, self._builder.load(pointer, align=8))
 
     def store(self, row: int, vector: Vector) -> None:
         self._builder.store(vector.value, self._pointer(row, vector.value.type), align=8)
 
     def _pointer(self, row: int, kind: Any) -> Any:
-        pointer = self._builder.gep(self._data, [WORD(row * self._lanes)])
+        pointer = self._builder.gep(self._data, [WORD(row * LANES)])
         return self._builder.bitcast(pointer, kind.as_pointer())
