@@ -236,8 +236,16 @@ def test_cupy_arrays_stay_on_the_gpu(gpu, cpu):
         (tip5.hash_varlen, [[1, 2], [2**63, 2**63, 2]], "lengths add up to 18446744073709551618"),
         (tip5.merkle_tree, [[[0] * 5] * 3], "power of two, not 3"),
         (tip5.merkle_tree, [[]], "power of two, not 0"),
-        (tip5.merkle_root_from_path, [(0,) * 5, 2, [(0,) * 5]], "index must be from 0 to 1, not 2"),
-        (tip5.merkle_roots_from_paths, [[[0] * 5], [2], [[[0] * 5]]], r"indices\[0\] must be from 0 to 1"),
+        (
+            tip5.merkle_root_from_path,
+            [(0,) * 5, 2, [(0,) * 5]],
+            "index must be a whole number from 0 to 1, not 2",
+        ),
+        (
+            tip5.merkle_roots_from_paths,
+            [[[0] * 5], [2], [[[0] * 5]]],
+            r"indices\[0\] must be a whole number from 0 to 1",
+        ),
     ],
 )
 def test_bad_input_is_named(device, function, arguments, message):
@@ -258,7 +266,7 @@ def test_every_path_leads_to_the_reference_root(device, variant, count):
     assert list(tree.root) == reference.merkle_root(variant, leaves.tolist())
     for index, leaf in enumerate(leaves):
         assert tip5.merkle_root_from_path(device, variant, leaf, index, tree.path(index)) == tree.root
-    with pytest.raises(ValueError, match="index must be from 0"):
+    with pytest.raises(ValueError, match="index must be a whole number from 0"):
         tree.path(count)
 
 
@@ -289,7 +297,7 @@ def test_digests_convert_to_numbers_and_hex_and_back():
     [
         (tip5.digest_value, (0, 0, P, 0, 0), r"digest\[2\]"),
         (tip5.digest_hex, (0, 0), "5 field elements, not 2"),
-        (tip5.digest_from_value, P**5, "value must be from 0"),
+        (tip5.digest_from_value, P**5, "value must be a whole number from 0"),
         (tip5.digest_from_hex, "00" * 39, "80 hex digits"),
         (tip5.digest_from_hex, "00" * 32 + "ff" * 8, r"digest\[4\]"),
     ],

@@ -157,12 +157,12 @@ def test_every_cuda_form_searches_as_the_cpu_does(gpu, cpu, puzzle, form, monkey
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"start": -1}, "start must be from 0"),
-        ({"start": P**5}, "start must be from 0"),
-        ({"start": P**5 - 3}, "count must be from 0 to 3, not 4"),
-        ({"count": 4.0}, "count must be an integer"),
-        ({"threshold": P**5}, "threshold must be from 0"),
-        ({"max_winners": 0}, "max_winners must be from 1"),
+        ({"start": -1}, "start must be a whole number from 0"),
+        ({"start": P**5}, "start must be a whole number from 0"),
+        ({"start": P**5 - 3}, "count must be a whole number from 0 to 3, not 4"),
+        ({"count": 4.0}, "count must be a whole number"),
+        ({"threshold": P**5}, "threshold must be a whole number from 0"),
+        ({"max_winners": 0}, "max_winners must be a whole number from 1"),
         ({"puzzle": (1, 2, 3, 4, 5)}, "NockchainPuzzle or a NeptunePuzzle, not tuple"),
     ],
 )
@@ -176,7 +176,7 @@ def test_a_bad_search_is_named(cpu, changes, message):
     [
         (PUZZLES[0], {"commitment": (0, P, 0, 0, 0)}, r"commitment\[1\]"),
         (PUZZLES[0], {"commitment": "12345"}, "commitment must be 5 field elements, not str"),
-        (PUZZLES[0], {"length": 65}, "length must be from 1 to 64"),
+        (PUZZLES[0], {"length": 65}, "length must be a whole number from 1 to 64"),
         (PUZZLES[1], {"path_b": PUZZLES[1].path_b[1:]}, "path_b must be 29 digests, not 28"),
         (PUZZLES[1], {"header": [(0,) * 5, (0, 0, 0, -1, 0)]}, r"header\[1\]\[3\]"),
         (PUZZLES[1], {"kernel": (1, 2, 3, 4, 5)}, r"kernel\[0\] must be 5 field elements, not int"),
@@ -203,5 +203,5 @@ def test_path_a_holds_the_version_and_the_lustration_status():
         (0, 0, ones - 1, ones, ones),
         (ones, 0, 0, 0, 0),
     )
-    with pytest.raises(ValueError, match="counter must be from"):
+    with pytest.raises(ValueError, match="counter must be a whole number from"):
         tip5.neptune_path_a(0, LustrationStatus(2**127, 0))

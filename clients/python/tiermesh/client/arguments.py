@@ -1,9 +1,9 @@
 """Checks on a caller's numbers and names, before protobuf refuses them in its own words."""
 
-import numbers
 from typing import Protocol
 
-from tiermesh.wire.errors import InvalidInputError
+from tiermesh.kernels import ranges
+from tiermesh.wire.errors import InvalidInputError, as_invalid_input
 from tiermesh.wire.ids import id_text
 
 UINT32_MAX, INT64_MAX, UINT64_MAX = 2**32 - 1, 2**63 - 1, 2**64 - 1
@@ -22,11 +22,8 @@ def name_of(kind: type[_Named], given: _Named | str) -> str:
 
 
 def whole(name: str, value: object, least: int = 0, most: int = INT64_MAX) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise InvalidInputError(
-            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r:.40}"
-        )
-    return int(value)
+    with as_invalid_input():
+        return ranges.whole(name, value, least, most)
 
 
 def whole_or_none(name: str, value: object, least: int = 0, most: int = INT64_MAX) -> int | None:

@@ -19,10 +19,9 @@ from tiermesh.kernels.graph.arguments import (
     MAX_ITERATIONS,
     MAX_RESOLUTION,
     MAX_SEED,
-    checked_number,
     checked_walk,
-    checked_whole,
 )
+from tiermesh.kernels.ranges import real, whole
 from tiermesh.wire.arrays import Assembler, chunks
 from tiermesh.wire.errors import (
     InvalidInputError,
@@ -187,7 +186,7 @@ class GraphCalls(Connection):
                 iterations=iterations,
                 tolerance=tolerance,
                 personalization=None if personalization is None else _jumps(personalization),
-                top=0 if top is None else checked_whole("top", top, 2**32 - 1, least=1),
+                top=0 if top is None else whole("top", top, 1, 2**32 - 1),
             )
         return await self._query_graph(
             graph, pb.QueryGraphRequest(page_rank=options), vertices, timeout_seconds
@@ -214,7 +213,7 @@ class GraphCalls(Connection):
     ) -> VertexValues:
         """Communities in which each vertex has taken its neighbours' commonest label, `iterations` times."""
         with as_invalid_input():
-            options = pb.LabelPropagation(iterations=checked_whole("iterations", iterations, MAX_ITERATIONS))
+            options = pb.LabelPropagation(iterations=whole("iterations", iterations, 0, MAX_ITERATIONS))
         request = pb.QueryGraphRequest(label_propagation=options)
         return await self._query_graph(graph, request, vertices, timeout_seconds)
 
@@ -230,8 +229,8 @@ class GraphCalls(Connection):
         """Communities of high modularity, each labelled with its smallest id."""
         with as_invalid_input():
             options = pb.Louvain(
-                resolution=checked_number("resolution", resolution, 0, MAX_RESOLUTION),
-                seed=checked_whole("seed", seed, MAX_SEED),
+                resolution=real("resolution", resolution, 0, MAX_RESOLUTION),
+                seed=whole("seed", seed, 0, MAX_SEED),
             )
         return await self._query_graph(
             graph, pb.QueryGraphRequest(louvain=options), vertices, timeout_seconds
@@ -325,7 +324,7 @@ def _jumps(personalization: Mapping[Any, float] | Iterable[Id]) -> dict[str, flo
     if not given:
         raise InvalidInputError("personalization is empty: leave it out to jump to every vertex alike")
     return {
-        id_text(vertex): checked_number(f"the personalization of {vertex!r:.200}", weight, 0, math.inf)
+        id_text(vertex): real(f"the personalization of {vertex!r:.200}", weight, 0, math.inf)
         for vertex, weight in given.items()
     }
 

@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
+from tiermesh.client.arguments import whole, whole_or_none
 from tiermesh.client.background import Blocking, blocking, iterating
 from tiermesh.client.connection import Connection, Selection, streaming
 from tiermesh.kernels import tip5
-from tiermesh.kernels.tip5.digests import DIGEST_COUNT, checked_digest, checked_integer
+from tiermesh.kernels.tip5.digests import DIGEST_COUNT, checked_digest
 from tiermesh.kernels.tip5.puzzles import check_puzzle
 from tiermesh.mining.v1 import mining_pb2 as pb
 from tiermesh.mining.v1 import mining_pb2_grpc, puzzle_pb2
@@ -88,13 +89,13 @@ class MiningCalls(Connection):
                 puzzle=puzzle_message(puzzle),
                 # Every digest is below p⁵, so any higher threshold means the same.
                 threshold=number_message(
-                    checked_integer("threshold", min(threshold, DIGEST_COUNT - 1), 0, DIGEST_COUNT)
+                    whole("threshold", min(threshold, DIGEST_COUNT - 1), 0, DIGEST_COUNT)
                 ),
                 start=puzzle_pb2.Digest(elements=first),
-                count=_optional("count", count, 0, 2**63),
-                max_winners=_optional("max_winners", max_winners, 1, 100_000) or 0,
-                batch_size=_optional("batch_size", batch_size, 1, 2**63) or 0,
-                lease_seconds=_optional("lease_seconds", lease_seconds, 1, 86_400) or 0,
+                count=whole_or_none("count", count, 0, 2**63),
+                max_winners=whole_or_none("max_winners", max_winners, 1, 100_000) or 0,
+                batch_size=whole_or_none("batch_size", batch_size, 1, 2**63) or 0,
+                lease_seconds=whole_or_none("lease_seconds", lease_seconds, 1, 86_400) or 0,
             )
         request = pb.CreateJobRequest(
             request_id=request_id or secrets.token_hex(16), spec=spec, replaces=replaces or ""
@@ -150,10 +151,6 @@ class BlockingMiningCalls(Blocking):
     mining_job = blocking(MiningCalls.mining_job)
     cancel_mining_job = blocking(MiningCalls.cancel_mining_job)
     watch_mining_job = iterating(MiningCalls.watch_mining_job)
-
-
-def _optional(name: str, value: int | None, least: int, most: int) -> int | None:
-    return None if value is None else checked_integer(name, value, least, most)
 
 
 def _job(message: pb.Job) -> MiningJob:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-from tiermesh.kernels.evolution.limits import MAX_CMA_SIZE, MAX_PARETO_SIZE, MAX_SIZE, real, whole
+from tiermesh.kernels.evolution.limits import MAX_CMA_SIZE, MAX_PARETO_SIZE, MAX_SIZE
+from tiermesh.kernels.ranges import real, whole
 
 _RANGES: dict[str, tuple[float, float]] = {
     "mutation_rate": (0, 1),

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiermesh.kernels.evolution.engine import Engine, engine_for
-from tiermesh.kernels.evolution.limits import MAX_SIZE, whole
+from tiermesh.kernels.evolution.limits import MAX_SIZE
 from tiermesh.kernels.evolution.population import Array, Arrays, Individuals, Population, Statistics
 from tiermesh.kernels.evolution.stepping import new_records, statistics_from, strategy_of, summarised
+from tiermesh.kernels.ranges import whole
 from tiermesh.kernels.runtime import Device
 
 

@@ -1,7 +1,4 @@
-"""The limits of a search, and the checks that hold numbers to them."""
-
-import numbers
-import reprlib
+"""The limits of a search."""
 
 MAX_DIMENSIONS = 100_000
 MAX_OBJECTIVES = 8
@@ -25,17 +22,3 @@ MAX_EXPRESSION_DEPTH = 64
 MAX_OPERATIONS = 2_000
 MAX_REDUCTIONS = 128
 CACHED_EXPRESSIONS = 64
-
-
-def whole(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise ValueError(
-            f"{name} must be a whole number from {least:,} to {most:,}, not {reprlib.repr(value)}"
-        )
-    return int(value)
-
-
-def real(name: str, value: object, least: float, most: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value < least or not value <= most:
-        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {reprlib.repr(value)}")
-    return float(value)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tiermesh.kernels.evolution.limits import MAX_GENERATION, whole
+from tiermesh.kernels.evolution.limits import MAX_GENERATION
 from tiermesh.kernels.evolution.search import Search, layout
+from tiermesh.kernels.ranges import whole
 from tiermesh.kernels.runtime.dlpack import borrowed
 
 #: An array of NumPy or CuPy.

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tiermesh.kernels.evolution.expressions import program_of
-from tiermesh.kernels.evolution.limits import MAX_BOUND, MAX_DIMENSIONS, MAX_OBJECTIVES, real, whole
+from tiermesh.kernels.evolution.limits import MAX_BOUND, MAX_DIMENSIONS, MAX_OBJECTIVES
+from tiermesh.kernels.ranges import real, whole
 
 Bound = float | Sequence[float]
 

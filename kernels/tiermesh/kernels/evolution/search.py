@@ -11,6 +11,7 @@ import numpy as np
 from tiermesh.kernels.evolution import limits
 from tiermesh.kernels.evolution.algorithms import ALGORITHMS, Algorithm, CmaEs, Genetic, Nsga2, ParticleSwarm
 from tiermesh.kernels.evolution.problems import Problem
+from tiermesh.kernels.ranges import whole
 
 #: Covers the state's arrays and the use of the generator too: whatever would change a replay needs a new one.
 FORMAT_VERSION = 1
@@ -33,16 +34,16 @@ class Search:
         problem, algorithm = self.problem, self.algorithm
         if not isinstance(problem, Problem) or not isinstance(algorithm, Algorithm):
             raise ValueError("a search takes a Problem, and then an algorithm such as Genetic()")
-        object.__setattr__(self, "seed", limits.whole("seed", self.seed, 0, 2**64 - 1))
+        object.__setattr__(self, "seed", whole("seed", self.seed, 0, 2**64 - 1))
         if self.precision not in ("float32", "float64"):
             raise ValueError("precision must be float32 or float64")
         if isinstance(algorithm, CmaEs):
             object.__setattr__(self, "precision", "float64")
-            limits.whole("the dimensions of cma-es", problem.dimensions, 1, limits.MAX_CMA_DIMENSIONS)
+            whole("the dimensions of cma-es", problem.dimensions, 1, limits.MAX_CMA_DIMENSIONS)
         if problem.objectives > 1 and not isinstance(algorithm, Nsga2):
             raise ValueError(f"{algorithm.name} takes one objective, not {problem.objectives}: use nsga2")
         if problem.objectives > 2:
-            limits.whole("size, beyond two objectives,", self.size, 4, limits.MAX_PARETO_SIZE_BEYOND_TWO)
+            whole("size, beyond two objectives,", self.size, 4, limits.MAX_PARETO_SIZE_BEYOND_TWO)
         if self.max_size * problem.dimensions > limits.MAX_GENES:
             raise ValueError(
                 f"{self.max_size:,} individuals of {problem.dimensions:,} genes pass the limit of "

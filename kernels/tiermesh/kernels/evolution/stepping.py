@@ -9,7 +9,7 @@ import numpy as np
 from tiermesh.kernels.evolution.algorithms import CmaEs, DifferentialEvolution, Genetic, Nsga2, ParticleSwarm
 from tiermesh.kernels.evolution.cma import CmaStrategy
 from tiermesh.kernels.evolution.engine import Engine, engine_for
-from tiermesh.kernels.evolution.limits import MAX_GENERATION, MAX_GENERATIONS_A_CALL, real, whole
+from tiermesh.kernels.evolution.limits import MAX_GENERATION, MAX_GENERATIONS_A_CALL
 from tiermesh.kernels.evolution.pareto import ParetoStrategy
 from tiermesh.kernels.evolution.population import Array, Arrays, Candidates, Population, Statistics
 from tiermesh.kernels.evolution.search import Search
@@ -19,6 +19,7 @@ from tiermesh.kernels.evolution.strategies import (
     Strategy,
     SwarmStrategy,
 )
+from tiermesh.kernels.ranges import real, whole
 from tiermesh.kernels.runtime import Checkpoint, Device
 from tiermesh.kernels.runtime.dlpack import borrowed
 

@@ -1,12 +1,12 @@
 """Checks on the numbers that callers bring, other than vertices."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiermesh.kernels.graph.vertices import checked_vertices
+from tiermesh.kernels.ranges import real, whole
 from tiermesh.kernels.runtime.dlpack import in_host_memory
 
 #: No path's length can then overflow.
@@ -39,33 +39,14 @@ def checked_weights(name: str, values: Any, count: int) -> NDArray[np.float64]:
     return weights
 
 
-def checked_number(name: str, value: Any, least: float, most: float) -> float:
-    if not isinstance(value, numbers.Real) or not least <= _as_float(value) <= most:
-        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r:.40}")
-    return float(value)
-
-
-def _as_float(value: numbers.Real) -> float:
-    try:
-        return float(value)
-    except OverflowError:
-        return float("nan")
-
-
-def checked_whole(name: str, value: Any, most: int, *, least: int = 0) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r:.40}")
-    return int(value)
-
-
 def checked_walk(damping: Any, iterations: Any, tolerance: Any) -> tuple[float, int | None, float]:
     """PageRank's options."""
-    damping = checked_number("damping", damping, 0, 1)
+    damping = real("damping", damping, 0, 1)
     if iterations is not None:
-        iterations = checked_whole("iterations", iterations, MAX_ITERATIONS)
+        iterations = whole("iterations", iterations, 0, MAX_ITERATIONS)
     elif damping == 1:
         raise ValueError("with a damping of 1 the ranks need not settle: give a number of iterations")
-    return damping, iterations, checked_number("tolerance", tolerance, 1e-300, 1)
+    return damping, iterations, real("tolerance", tolerance, 1e-300, 1)
 
 
 def checked_order(order: Any, vertex_count: int) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:

@@ -12,15 +12,14 @@ from tiermesh.kernels.graph.arguments import (
     MAX_ITERATIONS,
     MAX_RESOLUTION,
     MAX_SEED,
-    checked_number,
     checked_order,
-    checked_whole,
 )
 from tiermesh.kernels.graph.backends import arrays_for, kernels_for
 from tiermesh.kernels.graph.engine import Adjacency, Array, Rows
 from tiermesh.kernels.graph.polls import Crowding, Poll, both_ways
 from tiermesh.kernels.graph.structure import Graph
 from tiermesh.kernels.graph.work import Work, working
+from tiermesh.kernels.ranges import real, whole
 from tiermesh.kernels.runtime import Checkpoint
 
 # A sweep moves the vertices in so many batches. Those of one batch choose at once, unaware of each other.
@@ -57,7 +56,7 @@ def label_propagation(
 
     Edges count in both directions. Ties go to the smallest vertex: by number, or as `order` lists them all.
     """
-    iterations, count = checked_whole("iterations", iterations, MAX_ITERATIONS), graph.vertex_count
+    iterations, count = whole("iterations", iterations, 0, MAX_ITERATIONS), graph.vertex_count
     ascending, places = checked_order(order, count)
     if not graph.edge_count:
         return np.arange(count, dtype=np.uint32)
@@ -81,8 +80,8 @@ def louvain(
     The levels are then undone one by one, with more moves on each. A higher `resolution` gives smaller
     communities. The same `seed` gives the same ones, on every back end.
     """
-    resolution = checked_number("resolution", resolution, 0, MAX_RESOLUTION)
-    draw = np.random.default_rng(checked_whole("seed", seed, MAX_SEED))
+    resolution = real("resolution", resolution, 0, MAX_RESOLUTION)
+    draw = np.random.default_rng(whole("seed", seed, 0, MAX_SEED))
     alone = Communities(np.arange(graph.vertex_count, dtype=np.uint32), 0.0)
     if not graph.edge_count:
         return alone

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tiermesh.kernels.graph.arguments import checked_order, checked_whole
+from tiermesh.kernels.graph.arguments import checked_order
 from tiermesh.kernels.graph.backends import kernels_for
 from tiermesh.kernels.graph.engine import Array, Rows
 from tiermesh.kernels.graph.structure import MAX_VERTICES, Graph
 from tiermesh.kernels.graph.traversal import bfs
 from tiermesh.kernels.graph.vertices import checked_vertices
 from tiermesh.kernels.graph.work import working
+from tiermesh.kernels.ranges import whole
 from tiermesh.kernels.runtime import Checkpoint
 
 
@@ -38,7 +39,7 @@ def dfs(
     """
     from tiermesh.kernels.graph.cpu_depth_first import visits
 
-    checked_vertices("start", [checked_whole("start", start, MAX_VERTICES)], graph.vertex_count)
+    checked_vertices("start", [whole("start", start, 0, MAX_VERTICES)], graph.vertex_count)
     order, _ = checked_order(order, graph.vertex_count)
     with working(graph.device, checkpoint) as work:
         incoming = Rows(*map(work.download, graph._adjacency.incoming))

@@ -1,12 +1,13 @@
 """Digests and counters: five field elements, also written as a number in base p or as 80 hex digits."""
 
-import operator
 import re
 import struct
 from collections.abc import Iterable
 from typing import SupportsIndex, cast
 
 #: The field's order.
+from tiermesh.kernels.ranges import whole
+
 P = 2**64 - 2**32 + 1
 DIGEST_LENGTH = 5
 #: How many different digests, or counters, there are.
@@ -15,21 +16,10 @@ DIGEST_COUNT: int = P**DIGEST_LENGTH
 Digest = tuple[int, int, int, int, int]
 
 
-def checked_integer(name: str, value: SupportsIndex, least: int, most: int) -> int:
-    """`value` as a plain int, which cannot wrap as NumPy's do."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise ValueError(f"{name} must be an integer, not {value!r}") from None
-    if not least <= number <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
-    return number
-
-
 def checked_digest(name: str, elements: Iterable[SupportsIndex]) -> Digest:
     if isinstance(elements, str | bytes) or not isinstance(elements, Iterable):
         raise ValueError(f"{name} must be {DIGEST_LENGTH} field elements, not {type(elements).__name__}")
-    digest = tuple(checked_integer(f"{name}[{i}]", x, 0, P - 1) for i, x in enumerate(elements))
+    digest = tuple(whole(f"{name}[{i}]", x, 0, P - 1) for i, x in enumerate(elements))
     if len(digest) != DIGEST_LENGTH:
         raise ValueError(f"{name} must be {DIGEST_LENGTH} field elements, not {len(digest)}")
     return cast(Digest, digest)
@@ -45,7 +35,7 @@ def digest_value(digest: Iterable[SupportsIndex]) -> int:
 
 def digest_from_value(value: int) -> Digest:
     """The digits of `value` in base p, lowest first."""
-    rest = checked_integer("value", value, 0, DIGEST_COUNT - 1)
+    rest = whole("value", value, 0, DIGEST_COUNT - 1)
     digits = []
     for _ in range(DIGEST_LENGTH):
         rest, digit = divmod(rest, P)

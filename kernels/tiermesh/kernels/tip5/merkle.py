@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiermesh.kernels.ranges import whole
 from tiermesh.kernels.runtime import Checkpoint, Device
 from tiermesh.kernels.tip5.batches import hashing
-from tiermesh.kernels.tip5.digests import DIGEST_LENGTH, Digest, checked_digest, checked_integer
+from tiermesh.kernels.tip5.digests import DIGEST_LENGTH, Digest, checked_digest
 from tiermesh.kernels.tip5.elements import checked_elements, on_gpu, on_host
 from tiermesh.kernels.tip5.engine import Array
 from tiermesh.kernels.tip5.parameters import Variant
@@ -24,7 +25,7 @@ class MerkleTree:
 
     def path(self, index: int) -> tuple[Digest, ...]:
         """The siblings of leaf `index` and of its ancestors, from the leaf up."""
-        index = checked_integer("index", index, 0, len(self.levels[0]) - 1)
+        index = whole("index", index, 0, len(self.levels[0]) - 1)
         return tuple(_digest(level[(index >> height) ^ 1]) for height, level in enumerate(self.levels[:-1]))
 
 
@@ -56,7 +57,7 @@ def merkle_roots_from_paths(
         indices = on_host(checked_elements(device, "indices", indices, len(leaves)))
         paths = checked_elements(device, "paths", paths, len(leaves), "height", DIGEST_LENGTH)
         if len(indices):
-            checked_integer(f"indices[{indices.argmax()}]", indices.max(), 0, 2 ** paths.shape[1] - 1)
+            whole(f"indices[{indices.argmax()}]", indices.max(), 0, 2 ** paths.shape[1] - 1)
         arrays = hasher.engine.arrays if on_gpu(leaves) else np
         nodes = leaves.copy()
         for height in range(paths.shape[1]):
@@ -74,7 +75,7 @@ def merkle_root_from_path(
     """The root to which `path` leads from `leaf` at `index`. The path is sound if that is the tree's root."""
     siblings = [checked_digest(f"path[{height}]", sibling) for height, sibling in enumerate(path)]
     paths = np.array(siblings, np.uint64).reshape(1, len(siblings), DIGEST_LENGTH)
-    index = checked_integer("index", index, 0, 2 ** len(siblings) - 1)
+    index = whole("index", index, 0, 2 ** len(siblings) - 1)
     return _digest(
         merkle_roots_from_paths(device, variant, [checked_digest("leaf", leaf)], [index], paths)[0]
     )

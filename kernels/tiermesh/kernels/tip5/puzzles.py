@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, cast
 
-from tiermesh.kernels.tip5.digests import Digest, P, checked_digest, checked_integer
+from tiermesh.kernels.ranges import whole
+from tiermesh.kernels.tip5.digests import Digest, P, checked_digest
 from tiermesh.kernels.tip5.parameters import Variant
 
 _NOCKCHAIN_LENGTH = 64
@@ -23,7 +24,7 @@ class NockchainPuzzle:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "commitment", checked_digest("commitment", self.commitment))
-        object.__setattr__(self, "length", checked_integer("length", self.length, 1, _NOCKCHAIN_LENGTH))
+        object.__setattr__(self, "length", whole("length", self.length, 1, _NOCKCHAIN_LENGTH))
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class NeptunePuzzle:
     height: int = field(default=_NEPTUNE_HEIGHT, kw_only=True)
 
     def __post_init__(self) -> None:
-        height = checked_integer("height", self.height, 1, 64)
+        height = whole("height", self.height, 1, 64)
         object.__setattr__(self, "nonce", checked_digest("nonce", self.nonce))
         for name, length in {"path_a": height, "path_b": height, "pow": 3, "header": 2, "kernel": 1}.items():
             object.__setattr__(self, name, _checked_path(name, getattr(self, name), length))
@@ -65,10 +66,10 @@ class LustrationStatus:
 def neptune_path_a(version: int, lustration: LustrationStatus | None = None) -> tuple[Digest, ...]:
     """A `path_a` with the version and the lustration status where a node reads them, and zeros elsewhere."""
     elements = [0] * (5 * _NEPTUNE_HEIGHT)
-    elements[5 * 26 + 4] = checked_integer("version", version, 0, P - 1)
+    elements[5 * 26 + 4] = whole("version", version, 0, P - 1)
     if lustration is not None:
-        index = checked_integer("max_leaf_index", lustration.max_leaf_index, 0, 2**64 - 1)
-        counter = checked_integer("counter", lustration.counter, -(2**127), 2**127 - 1)
+        index = whole("max_leaf_index", lustration.max_leaf_index, 0, 2**64 - 1)
+        counter = whole("counter", lustration.counter, -(2**127), 2**127 - 1)
         elements[5 * 27 : 5 * 28 + 1] = _limbs(index, 2) + _limbs(counter, 4)
     return tuple(cast(Digest, tuple(elements[at : at + 5])) for at in range(0, len(elements), 5))
 

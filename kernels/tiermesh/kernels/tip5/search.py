@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiermesh.kernels.ranges import whole
 from tiermesh.kernels.runtime import Checkpoint, Device
 from tiermesh.kernels.tip5.batches import hashing
-from tiermesh.kernels.tip5.digests import DIGEST_COUNT, Digest, P, checked_integer, digest_from_value
+from tiermesh.kernels.tip5.digests import DIGEST_COUNT, Digest, P, digest_from_value
 from tiermesh.kernels.tip5.engine import Scanner, engine_for
 from tiermesh.kernels.tip5.hashing import hash_varlen
 from tiermesh.kernels.tip5.parameters import Variant, check_variant
@@ -97,10 +98,10 @@ class Searcher:
         Resume from `start + searched`. Counters and the threshold are below p**5.
         """
         check_puzzle(puzzle)
-        start = checked_integer("start", start, 0, DIGEST_COUNT - 1)
-        count = checked_integer("count", count, 0, DIGEST_COUNT - start)
-        limit = digest_from_value(checked_integer("threshold", threshold, 0, DIGEST_COUNT - 1))
-        max_winners = checked_integer("max_winners", max_winners, 1, MOST_WINNERS)
+        start = whole("start", start, 0, DIGEST_COUNT - 1)
+        count = whole("count", count, 0, DIGEST_COUNT - start)
+        limit = digest_from_value(whole("threshold", threshold, 0, DIGEST_COUNT - 1))
+        max_winners = whole("max_winners", max_winners, 1, MOST_WINNERS)
         winners: list[Winner] = []
         with self._lock:
             tuning = self._tuned(puzzle.kind)
