@@ -295,3 +295,8 @@ def test_too_many_matches_or_ways_to_match_are_errors(device):
         code.search(corpus, [code.compile_pattern("python", "$_")], max_matches=10)
     with pytest.raises(ValueError, match="too many ways"):
         code.search(corpus, [code.compile_pattern("python", "[$$$, $A, $$$, $B, $$$, $C, $$$, $A]")])
+
+
+def test_compiling_a_pattern_loads_no_numba():
+    script = "import sys; from tiermesh.kernels import code; code.compile_pattern('python', 'f($X, 1)')"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'numba' not in sys.modules"], check=True)

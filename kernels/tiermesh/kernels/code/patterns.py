@@ -3,16 +3,17 @@
 import functools
 import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiermesh.kernels.code import flatten
 from tiermesh.kernels.code import program as p
-from tiermesh.kernels.code.languages import TEXT, Context, Language, language_named
-from tiermesh.kernels.code.trees import Tree, tree_of
+from tiermesh.kernels.code.languages import ERROR, NAMED, TEXT, Context, Language, language_named
+from tiermesh.kernels.code.trees import tree_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -35,9 +36,14 @@ class Pattern:
     #: Those of them that are written `$$$X`.
     sequences: frozenset[str]
     _steps: NDArray[np.int32] = field(repr=False)
-    _shapes: NDArray[np.uint64] = field(repr=False)
+    _find_shapes: Callable[[], NDArray[np.uint64]] = field(repr=False)
     #: The grammar's name for each step's node.
     _types: tuple[str, ...] = field(repr=False)
+
+    @functools.cached_property
+    def _shapes(self) -> NDArray[np.uint64]:
+        """Hashing loads Numba, which a client that only checks its patterns does without."""
+        return self._find_shapes()
 
 
 def compile_pattern(language: str, text: str) -> Pattern:
@@ -72,9 +78,13 @@ def _compiled(language_name: str, text: str) -> Pattern:
         tuple(builder.bound),
         frozenset(sequences),
         steps,
-        np.array(builder.shapes, np.uint64),
+        functools.partial(_shapes, language, builder.text, builder.columns, builder.numbers),
         tuple(builder.types),
     )
+
+
+def _shapes(language: Language, text: bytes, columns: flatten.Columns, numbers: list[int]) -> Any:
+    return tree_of(language, text, columns)["shape"][numbers]
 
 
 class _SyntaxError(ValueError):
@@ -117,17 +127,19 @@ class _Builder:
     """The pattern's steps, as it parses in one context."""
 
     def __init__(self, language: Language, source: bytes, spelt: bytes, context: Context) -> None:
-        self._language, self._text = language, context[0] + source + context[1]
+        self._language, self.text = language, context[0] + source + context[1]
         root = language.parse(context[0] + spelt + context[1])
         self._start, self._end = len(context[0]), len(context[0]) + len(source)
         self._nodes, depths = flatten.preorder(self._top(root))
-        self._tree: Tree = tree_of(language, self._text, flatten.columns(self._nodes, depths))
+        self.columns = flatten.columns(self._nodes, depths)
+        self._children = _children(depths)
         # TypeScript's `Array<$A>` is also an expression, which nobody means.
         misread = self._nodes[0].type == "instantiation_expression"
         self.clean = not misread and not any(node.is_error for node in self._nodes)
         self.types: list[str] = []
         self._rows: list[list[int]] = []
-        self.shapes: list[int] = []
+        #: Each step's node.
+        self.numbers: list[int] = []
         #: The step that first binds each variable.
         self.bound: dict[str, int] = {}
         self._add(0, -1, -1, 0)
@@ -156,7 +168,7 @@ class _Builder:
         while top.child_count == 1 or (top.child_count == 2 and top.children[1].is_missing):
             top = top.children[0]
         # A statement may take in the semicolon or line end that its context supplies.
-        whole = top.start_byte == self._start and self._text[self._end : top.end_byte].strip() in (b"", b";")
+        whole = top.start_byte == self._start and self.text[self._end : top.end_byte].strip() in (b"", b";")
         if (
             top.type in ("module", "program", "source_file", "statement_list", "translation_unit")
             or not whole
@@ -175,24 +187,34 @@ class _Builder:
             return previous
         if step >= p.MAX_STEPS:
             raise ValueError(f"it has more than {p.MAX_STEPS} nodes")
-        kind, size = int(self._tree["kind"][number]), int(self._tree["size"][number])
-        row = [p.LEAF if size == 1 or kind & TEXT else p.BRANCH, kind, parent, previous, -1, -1, -1, depth]
+        kind, children = int(self._language.kinds[min(node.kind_id, ERROR)]), self._children[number]
+        if not children and kind & NAMED:
+            kind |= TEXT
+        row = [
+            p.BRANCH if children and not kind & TEXT else p.LEAF,
+            kind,
+            parent,
+            previous,
+            -1,
+            -1,
+            -1,
+            depth,
+        ]
         self._rows.append(row)
-        self.shapes.append(int(self._tree["shape"][number]))
+        self.numbers.append(number)
         self.types.append(node.type)
         if row[p.ACTION] == p.LEAF and node.end_byte > self._end and node.is_named:
             raise _SyntaxError(_fault(node))  # A macro's body has taken in the context's semicolon.
-        if variable := VARIABLE.fullmatch(self._text, node.start_byte, min(node.end_byte, self._end)):
+        if variable := VARIABLE.fullmatch(self.text, node.start_byte, min(node.end_byte, self._end)):
             self._bind(step, variable[2].decode(), p.ONE if variable[1] == b"$" else p.RUN)
         elif node.is_error:
             raise _SyntaxError(_fault(node))
         elif node.type == "," and previous >= 0 and self._rows[previous][p.ACTION] == p.RUN:
             row[p.ACTION] = p.SEPARATOR
         elif row[p.ACTION] == p.BRANCH:
-            child, last = number + 1, -1
-            while child < number + size:
+            last = -1
+            for child in children:
                 last = self._add(child, step, last, depth + 1)
-                child += int(self._tree["size"][child])
         return step
 
     def _bind(self, step: int, name: str, action: int) -> None:
@@ -211,6 +233,16 @@ class _Builder:
         """The nearest first."""
         parent = self._rows[step][p.PARENT]
         return [] if parent < 0 else [parent, *self._ancestors(parent)]
+
+
+def _children(depths: list[int]) -> list[list[int]]:
+    children: list[list[int]] = [[] for _ in depths]
+    latest = {}
+    for number, depth in enumerate(depths):
+        latest[depth] = number
+        if depth:
+            children[latest[depth - 1]].append(number)
+    return children
 
 
 def _fault(node: "Node") -> str:
