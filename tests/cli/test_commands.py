@@ -267,6 +267,28 @@ def test_a_worker_joins_every_gateway_and_all_devices_supervises_it():
         assert supervisor.returncode == 0
 
 
+def test_a_benchmark_that_fails_does_not_cost_the_figures_before_it():
+    script = """
+from tiermesh.bench import fleet, measure
+from tiermesh.cli.main import main
+from tiermesh.wire.errors import WrongResultError
+
+def run(bench):
+    yield measure.result("fleet.first", "s", [1, 2, 4])
+    raise WrongResultError("the peer disagrees")
+
+fleet.run = run
+main()
+"""
+    done = tiermesh(
+        "bench", "fleet", "--backend=cpu", "--json", command=[sys.executable, "-c", script], status=1
+    )
+    assert "the peer disagrees" in done.stderr
+    assert [(each["name"], each["value"]) for each in json.loads(done.stdout)["results"]] == [
+        ("fleet.first", 2)
+    ]
+
+
 @pytest.mark.drill
 @pytest.mark.timeout(900)
 def test_every_benchmark_runs_and_gives_its_baseline():

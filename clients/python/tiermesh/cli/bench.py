@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,9 @@ from tiermesh.cli import options
 from tiermesh.cli.output import figure, plain, print_json, print_table, working
 from tiermesh.services.host.settings import load_settings
 from tiermesh.wire.errors import InvalidInputError, NoDeviceError
+
+if TYPE_CHECKING:
+    from tiermesh.bench.measure import Result
 
 
 def command(
@@ -25,7 +28,7 @@ def command(
     json: options.Json = False,
 ) -> None:
     """Measure this machine in a private mesh, each figure beside a baseline from the same run."""
-    from tiermesh.bench.measure import Bench, Result, hardware
+    from tiermesh.bench.measure import Bench, hardware
     from tiermesh.kernels.runtime import BackendUnavailableError, open_device
 
     if unknown := [area for area in areas or () if area not in AREAS]:
@@ -35,10 +38,17 @@ def command(
     except BackendUnavailableError as error:
         raise NoDeviceError(f"the back end is not available: {error}") from None
     results: list[Result] = []
-    for area in areas or AREAS:
-        with working(f"Measuring {area}"):
-            results += importlib.import_module(f"tiermesh.bench.{area}").run(bench)
-    machine = hardware(bench.device)
+    try:
+        for area in areas or AREAS:
+            with working(f"Measuring {area}"):
+                for result in importlib.import_module(f"tiermesh.bench.{area}").run(bench):
+                    results.append(result)
+    finally:  # A whole run takes many minutes, which a late failure or Ctrl-C should not cost.
+        if results:
+            _show(hardware(bench.device), results, json)
+
+
+def _show(machine: dict[str, object], results: list["Result"], json: bool) -> None:
     if json:
         print_json({"hardware": machine, "results": [asdict(result) for result in results]})
         return

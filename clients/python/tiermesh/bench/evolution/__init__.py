@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tiermesh.bench.evolution import algorithms, recording
+from tiermesh.bench.evolution import algorithms, bbob, recording
 from tiermesh.bench.measure import Bench, Result
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    for part in (algorithms, recording):
+    for part in (algorithms, bbob, recording):
         yield from part.run(bench)
