@@ -71,3 +71,6 @@ def pytest_configure():
 def pytest_itemcollected(item):
     if item.path.parent.name == "faults":
         item.add_marker("drill")
+    chosen = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if "gpu" in [*item.fixturenames, *(value for value in chosen if isinstance(value, str))]:
+        item.add_marker("gpu")

@@ -1,5 +1,6 @@
 """The device queue and the resident store."""
 
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -78,9 +79,13 @@ def test_spilled_data_comes_back_with_its_changes_and_data_in_use_stays(device):
         store.spill()
         x[0] = 7
     del x, arrays
-    before = device.free_memory_bytes()
+    if device.backend == "cuda":
+        # The device's free memory would also move with other processes.
+        pool = sys.modules["cupy"].get_default_memory_pool()
+        before = pool.used_bytes()
+        store.spill()
+        assert before - pool.used_bytes() >= 8 << 24
     store.spill()
-    assert device.backend == "cpu" or device.free_memory_bytes() - before >= 8 << 24
     with store.use(name, CALL) as arrays:
         assert device.to_host(arrays["x"][:3]).tolist() == [7, 1, 2]
 
