@@ -12,7 +12,7 @@ from tiermesh.client import Signer
 from tiermesh.services.consensus.chamber import Chamber
 from tiermesh.services.consensus.database import Database
 from tiermesh.services.consensus.record import Record
-from tiermesh.services.consensus.screening import vote_rows
+from tiermesh.services.consensus.screening import screen, vote_rows
 from tiermesh.wire.events import Joiner
 
 PREVOTE, PRECOMMIT = VoteType.PREVOTE, VoteType.PRECOMMIT
@@ -63,7 +63,8 @@ class Room:
 
     def submit(self, *votes):
         rows = vote_rows(*(vote.packed() for vote in votes))
-        return [VoteOutcome(outcome) for outcome in self.chamber.submit(rows, self.verify)]
+        outcomes = self.chamber.count(rows, screen(self.chamber.committee, rows, self.verify))
+        return [VoteOutcome(outcome) for outcome in outcomes]
 
     def relay(self, event):
         self.chamber.relay(event, self.verify)

@@ -1,8 +1,11 @@
 """The service's logic for one committee, with no mesh around it."""
 
 import gc
+import itertools
 import random
+import shutil
 import sqlite3
+import threading
 import tracemalloc
 from dataclasses import replace
 
@@ -22,13 +25,15 @@ from tiermesh.checks import (
     check_evidence,
     value_id,
 )
+from tiermesh.checks.ballots import SEAL, packed_subject
 from tiermesh.checks.blocks import CommitFlag
 from tiermesh.client import InvalidInputError, NotFoundError, UnavailableError, VoteOutcome, read_commits
 from tiermesh.services.consensus import places
 from tiermesh.services.consensus.ballot_box import BallotBox
+from tiermesh.services.consensus.cutting import Cut
 from tiermesh.services.consensus.database import Database
 from tiermesh.services.consensus.screening import screen, vote_rows
-from tiermesh.wire.events import Certified, RoundVotes
+from tiermesh.wire.events import Certified, RoundVotes, event_message
 
 COUNTED, REPEATED, DOUBLE, STALE = list(VoteOutcome)[:4]
 COMMITTEE, SIGNERS = members([1] * 4)
@@ -45,7 +50,7 @@ def unsigned(validator, height, now=0, vote_type=PRECOMMIT, block=A, timestamp_n
 
 def unchecked(room, votes):
     rows = vote_rows(*(vote.packed() for vote in votes))
-    return room.chamber.submit(rows, lambda signers, *_: np.ones(len(signers), bool))
+    return room.chamber.count(rows, np.zeros(len(rows), np.uint8))
 
 
 @pytest.mark.parametrize("chain_id", ["c", "x" * 50, "naïve-4"])
@@ -135,7 +140,7 @@ class PlainBox:
 @pytest.mark.parametrize("seed", range(4))
 def test_the_tally_equals_a_plain_one_on_unruly_votes(seed, monkeypatch):
     monkeypatch.setattr(places, "heights_held", lambda _: 2)
-    monkeypatch.setattr("tiermesh.services.consensus.ballot_box._LEAST_ROWS", 4)
+    monkeypatch.setattr("tiermesh.services.consensus.rows._LEAST_ROWS", 4)
     draw = random.Random(seed)
     committee, _ = members([draw.randint(1, 2**56) for _ in range(5)])
     box, plain, votes, certified, seen = BallotBox(committee), PlainBox(committee, 2), [], set(), set()
@@ -156,7 +161,8 @@ def test_the_tally_equals_a_plain_one_on_unruly_votes(seed, monkeypatch):
         assert all(box.powers(v.height, v.round, v.type) == plain.powers(v) for v in batch[::5])
         seen |= {*outcomes, *map(type, findings)}
         for found in findings:
-            if isinstance(found, Certificate):
+            if isinstance(found, Cut):
+                found = found.certificate()
                 certified.add((found.height, found.round, found.type, found.block_id))
                 assert sent.issuperset(found.votes())
                 voters = {vote.validator for vote in found.votes()}
@@ -165,7 +171,7 @@ def test_the_tally_equals_a_plain_one_on_unruly_votes(seed, monkeypatch):
                 assert {found.first, found.second} <= sent
                 assert found.first.block_id != found.second.block_id
         assert certified == plain.certified
-    assert seen == {COUNTED, REPEATED, DOUBLE, STALE, Certificate, Evidence, RoundVotes}
+    assert seen == {COUNTED, REPEATED, DOUBLE, STALE, Cut, Evidence, RoundVotes}
 
 
 def test_the_certificate_comes_with_the_vote_that_passes_two_thirds():
@@ -190,6 +196,39 @@ def test_each_of_many_certificates_in_one_batch_has_its_own_voters_seals():
     ]
     unchecked(room, draw.sample(votes, len(votes)))
     assert [vote for event in news(room.watch()) for vote in event.certificate.votes()] == votes
+
+
+@pytest.mark.parametrize("voters", [1, 2, 220])
+def test_compiled_certificates_equal_those_that_protobuf_writes(voters):
+    draw = random.Random(voters)
+    committee = members([1] * voters)[0]
+    blocks = [None, A, BlockId(A.hash, 1), BlockId(A.hash, 0, B.hash), BlockId(A.hash, 2**32 - 1, B.hash)]
+    heights, rounds = [1, 128, 2**32, 2**63 - 1], [0, 127, 2**31 - 1]
+    for height, now, kind, block in itertools.product(heights, rounds, [PREVOTE, PRECOMMIT], blocks):
+        seals = [SEAL.pack(voter, draw.getrandbits(63), draw.randbytes(64)) for voter in range(voters)]
+        subject = packed_subject(height, now, kind, block)
+        (found,) = BallotBox(committee).add(vote_rows(*(subject + seal for seal in seals)))[1]
+        plain = Certificate(height=height, round=now, type=kind, block_id=block, signatures=b"".join(seals))
+        message = event_message(Certified(plain)).SerializeToString()
+        assert found == (height, now, plain.decides, subject, message)
+        assert (found.block_id, found.certificate()) == (block, plain)
+
+
+def test_a_large_write_is_moved_from_the_log_to_the_file_by_another_thread(tmp_path):
+    folder, copy = tmp_path / "state", tmp_path / "copy"
+    folder.mkdir()
+    copy.mkdir()
+    room = Room(members([1] * 100)[0], folder)
+    subjects = [packed_subject(height, 0, PRECOMMIT, A) for height in range(1, 601)]
+    votes = vote_rows(*(each + SEAL.pack(voter, 0, b"") for each in subjects for voter in range(100)))
+    with room.database.reading():  # Which holds that thread back.
+        room.chamber.count(votes, np.zeros(len(votes), np.uint8))
+        assert (folder / "consensus.db").stat().st_size < 1 << 20
+    for thread in threading.enumerate():
+        if thread.name == "checkpoint":
+            thread.join()
+    shutil.copy(folder / "consensus.db", copy)
+    assert len(news(Room(room.chamber.committee, copy).watch())) == 600
 
 
 def test_a_record_keeps_order_and_counts_only_what_is_new(tmp_path):

@@ -38,6 +38,7 @@ from tiermesh.client.validator import link
 from tiermesh.client.validator.journal import Journal
 from tiermesh.consensus.v1 import consensus_pb2 as pb
 from tiermesh.services.consensus import vote_loops
+from tiermesh.services.consensus.chamber import Chamber
 from tiermesh.services.consensus.committees import Committees
 from tiermesh.services.consensus.desk import Desk
 from tiermesh.services.consensus.key_tables import key_tables
@@ -209,7 +210,7 @@ def test_batches_that_wait_together_share_a_launch_and_outlive_its_caller(
     def held(desk, call, signers, *arrays):
         sizes.append(len(signers))
         if len(sizes) == 1:
-            eventually(lambda: len(desk._waiting) == 7)
+            eventually(lambda: len(desk._line) == 8)
         elif len(sizes) == 2:
             raise error("its caller went away, or its reservation ended or was too small")
         return verify(desk, call, signers, *arrays)
@@ -228,6 +229,46 @@ def test_batches_that_wait_together_share_a_launch_and_outlive_its_caller(
         assert list(outcomes).count([COUNTED]) == 8 - failures
     assert sizes[:2] == [1, 7]
     assert sum(sizes[2:]) == 7 - failures
+
+
+def test_votes_are_verified_during_a_write_counted_in_order_and_fail_only_with_their_group(
+    client, monkeypatch
+):
+    committee, signers = members([1] * 8, "overlap")
+    name, verify, count = client.create_committee(committee), Desk._verify, Chamber.count
+    desks, counted, written = [], [], threading.Event()
+
+    def noted(desk, *arguments):
+        verdicts = verify(desk, *arguments)
+        desks.append(desk)
+        return verdicts
+
+    def slow(chamber, votes, outcomes):
+        counted.append(votes.view(vote_loops.VOTE)["validator"][:, 0].tolist())
+        written.wait(60)
+        if counted[-1] == [2, 3]:
+            raise NotFoundError("the write failed")
+        return count(chamber, votes, outcomes)
+
+    monkeypatch.setattr(Desk, "_verify", noted)
+    monkeypatch.setattr(Chamber, "count", slow)
+    steps = [
+        lambda: counted,
+        lambda: len(desks) == 2,
+        lambda: len(desks[0]._line) == 2,
+        lambda: len(desks[0]._line) == 3,
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        calls = []
+        for signer, reached in zip(signers, steps, strict=False):
+            calls.append(pool.submit(client.submit_vote, name, signer.vote(PREVOTE, 1, 0, A)))
+            eventually(reached)
+        assert not any(call.done() for call in calls)
+        written.set()
+    assert [call.result() for call in calls[:2]] == [COUNTED] * 2
+    assert [type(call.exception()) for call in calls[2:]] == [NotFoundError] * 2
+    assert client.submit_vote(name, signers[2].vote(PREVOTE, 1, 0, A)) == COUNTED
+    assert counted == [[0], [1], [2, 3], [2]]
 
 
 def test_clients_share_a_committee_and_only_its_creator_lists_and_deletes_it(mesh):

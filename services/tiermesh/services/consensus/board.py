@@ -6,9 +6,13 @@ among those, so liars cannot move it, and it holds only a few rounds on either s
 
 import itertools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tiermesh.checks.certificates import Certificate
 from tiermesh.wire.events import MAX_VALUE_BYTES, PROPOSALS_A_ROUND, ROUNDS_BEHIND, Proposal, RoundVotes
+
+if TYPE_CHECKING:
+    from tiermesh.services.consensus.cutting import Cut
 
 MAX_PROPOSAL_BYTES = (ROUNDS_BEHIND + 2) * PROPOSALS_A_ROUND * MAX_VALUE_BYTES
 
@@ -29,7 +33,7 @@ class Board:
         self._height, self._round = 1, 0
         self._serials = itertools.count(1)
 
-    def follow(self, certificate: Certificate) -> None:
+    def follow(self, certificate: "Certificate | Cut") -> None:
         if certificate.decides:
             self._reach(certificate.height + 1, 0)
         else:
@@ -53,7 +57,7 @@ class Board:
             others = (each for each in self.notices if not _same_ballot(each, votes))
             self.notices = (Notice(next(self._serials), votes, quorum), *others)
 
-    def value_of(self, certificate: Certificate) -> bytes | None:
+    def value_of(self, certificate: "Certificate | Cut") -> bytes | None:
         """The value that it decides, if that was proposed here."""
         if not self.notices or not certificate.decides:
             return None

@@ -3,7 +3,7 @@
 The life of a vote:
 
 1. `screening` rejects it, or builds its sign bytes and has it verified.
-2. `ballot_box` counts it, and finds any certificate, evidence or round's votes that it completes.
+2. `ballot_box` counts it, and finds any evidence or round's votes that it completes, or cuts a certificate.
 3. `record` puts certificates and evidence on disk, and `board` holds what is only relayed.
 4. Only then do watchers hear of them, and the voter gets its answer.
 """
@@ -21,6 +21,7 @@ from tiermesh.checks.votes import BlockId
 from tiermesh.consensus.v1 import consensus_pb2 as pb
 from tiermesh.services.consensus.ballot_box import BallotBox, Finding
 from tiermesh.services.consensus.board import Board, Notice
+from tiermesh.services.consensus.cutting import Cut
 from tiermesh.services.consensus.record import Cursor, Record
 from tiermesh.services.consensus.screening import Verifier, screen, vote_rows
 from tiermesh.wire.errors import InvalidInputError, NotFoundError
@@ -42,7 +43,7 @@ class Chamber:
         self._box, self._board = BallotBox(committee), Board()
         self._lock = threading.Lock()
         # Found, and not yet on disk. A tally finds each only once, so a failed write must not lose it.
-        self._unsaved: list[Certified | Evidence] = []
+        self._unsaved: list[Cut | Certified | Evidence] = []
         self._closed = False
         for message in record.certificates(record.top_height()):
             if isinstance(event := event_from(message), Certified):
@@ -50,9 +51,8 @@ class Chamber:
         self._changed = threading.Condition()
         self._published: tuple[int, tuple[Notice, ...]] = (record.last_sequence, ())
 
-    def submit(self, votes: NDArray[np.uint8], verify: Verifier) -> NDArray[np.uint8]:
-        """The outcome of each packed vote."""
-        outcomes = screen(self.committee, votes, verify)
+    def count(self, votes: NDArray[np.uint8], outcomes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Fill in and return the outcomes of packed votes, as `screen` has left them."""
         good = outcomes == 0
         with self._lock:
             self._announce(())  # While the disk refuses what is unsaved, no more is found.
@@ -119,17 +119,22 @@ class Chamber:
             elif isinstance(found, Evidence):
                 self._unsaved.append(found)
             else:
-                event = found if isinstance(found, Certified) else Certified(found)
-                if event.value is None and (value := self._board.value_of(event.certificate)) is not None:
-                    event = Certified(event.certificate, value)
-                self._unsaved.append(event)
-                self._board.follow(event.certificate)
+                self._unsaved.append(self._with_value(found))
+                self._board.follow(found if isinstance(found, Cut) else found.certificate)
         if self._unsaved:
             self.record.append(self._unsaved)
             self._unsaved = []
         if self._published != (published := (self.record.last_sequence, self._board.notices)):
             self._published = published
             self.wake()
+
+    def _with_value(self, found: Cut | Certified) -> Cut | Certified:
+        """If it lacks one that was proposed here."""
+        if isinstance(found, Cut):
+            value = self._board.value_of(found)
+            return found if value is None else Certified(found.certificate(), value)
+        value = self._board.value_of(found.certificate) if found.value is None else None
+        return found if value is None else Certified(found.certificate, value)
 
     def _require_open(self) -> None:
         if self._closed:

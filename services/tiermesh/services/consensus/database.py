@@ -1,14 +1,19 @@
 """A consensus worker's durable state, in one SQLite file: committees, certificates and evidence."""
 
+import contextlib
 import secrets
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 from tiermesh.checks.committees import Committee
 from tiermesh.services.host import database
+from tiermesh.wire.errors import UnavailableError
 from tiermesh.wire.sqlite import DURABLE, Format
 
 FILE_NAME = "consensus.db"
+# A commit that takes the log past 64 MiB moves it into the file by itself.
+_MOST_LOG_PAGES = 4096
 
 _MIGRATIONS = (
     """
@@ -54,8 +59,19 @@ class Entry:
 class Database(database.Database):
     def __init__(self, state_dir: Path | None) -> None:
         # A certificate of 100 votes is 7.6 kB.
-        form = Format(migrations=_MIGRATIONS, first_pragmas=("page_size = 16384",), pragmas=DURABLE)
+        pragmas = (*DURABLE, f"wal_autocheckpoint = {_MOST_LOG_PAGES}")
+        form = Format(migrations=_MIGRATIONS, first_pragmas=("page_size = 16384",), pragmas=pragmas)
         super().__init__(state_dir, FILE_NAME, form)
+
+    def checkpoint_soon(self) -> None:
+        """Move the log into the file on another thread, so that no answer waits for that."""
+
+        def checkpoint() -> None:
+            # What is in the log is safe there, and the next write reports a disk that fails.
+            with contextlib.suppress(UnavailableError), self.reading() as db:
+                db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+        threading.Thread(target=checkpoint, name="checkpoint").start()
 
     def entries(self) -> dict[bytes, Entry]:
         """By the committee's id."""

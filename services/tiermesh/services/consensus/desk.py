@@ -5,7 +5,8 @@ import functools
 import itertools
 import threading
 from collections import deque
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from tiermesh.checks.ballots import VOTE_BYTES
 from tiermesh.kernels import ed25519
 from tiermesh.services.consensus.chamber import Chamber
-from tiermesh.services.consensus.screening import vote_rows
+from tiermesh.services.consensus.screening import screen, vote_rows
 from tiermesh.services.host.call import Call
 from tiermesh.services.host.queue import DeviceQueue
 from tiermesh.wire.events import Event
@@ -27,19 +28,23 @@ _FEW = 64
 @dataclass(eq=False)
 class _Batch:
     votes: bytes
-    outcomes: bytes | Exception | None = None
+    #: Its outcomes, or None if it has come to the front unserved.
+    answer: Future[bytes | None] = field(default_factory=Future)
 
 
 class Desk:
-    """There is no thread of its own: whichever caller finds the desk free serves all who are waiting."""
+    """There is no thread of its own: the caller at the front of the line serves those behind it too.
+
+    They leave the line once they are verified and it is their turn to be counted. So one group is verified
+    while the one before is counted and written, and groups are counted in the order of their arrival.
+    """
 
     def __init__(self, chamber: Chamber, queue: DeviceQueue, tables: ed25519.KeyTables) -> None:
         self.chamber = chamber
         self._queue, self._tables = queue, tables
         self._keys = ed25519.KeySet(chamber.committee.public_keys)
-        self._changed = threading.Condition()
-        self._waiting: deque[_Batch] = deque()
-        self._busy = False
+        self._lock, self._counting = threading.Lock(), threading.Lock()
+        self._line: deque[_Batch] = deque()
 
     def prepare(self, call: Call) -> None:
         """Compile and build the key tables now, so that no round waits for that."""
@@ -49,22 +54,11 @@ class Desk:
     def submit(self, votes: bytes, call: Call) -> bytes:
         """The outcome of each packed vote."""
         own = _Batch(votes)
-        with self._changed:
-            self._waiting.append(own)
-        while batches := self._claim(own):
-            try:
-                self._serve(batches, own, call)
-            except Exception as error:
-                for batch in batches if own.outcomes is None else ():
-                    batch.outcomes = error
-            finally:
-                with self._changed:
-                    self._waiting.extendleft(each for each in reversed(batches) if each.outcomes is None)
-                    self._busy = False
-                    self._changed.notify_all()
-        if isinstance(own.outcomes, Exception):
-            raise own.outcomes
-        return own.outcomes or b""
+        with self._lock:
+            self._line.append(own)
+            first = len(self._line) == 1
+        outcomes = None if first else own.answer.result()
+        return self._serve(call) if outcomes is None else outcomes
 
     def relay(self, event: Event, call: Call) -> None:
         self.chamber.relay(event, functools.partial(self._verify, call))
@@ -73,30 +67,45 @@ class Desk:
         self.chamber.close()
         self._tables.forget(self._keys)
 
-    def _claim(self, own: _Batch) -> list[_Batch]:
-        """The batches to serve, or none once `own` has been served."""
-        with self._changed:
-            self._changed.wait_for(lambda: own.outcomes is not None or not self._busy)
-            batches, size = list[_Batch](), 0
-            while own.outcomes is None and self._waiting and size < _MOST_VOTES * VOTE_BYTES:
-                batches.append(self._waiting.popleft())
-                size += len(batches[-1].votes)
-                self._busy = True
-            return batches
-
-    def _serve(self, batches: list[_Batch], own: _Batch, call: Call) -> None:
-        def verify(*arrays: Any) -> NDArray[np.bool_]:
+    def _serve(self, call: Call) -> bytes:
+        """Returns the outcomes of the batch at the front, which is this call's."""
+        try:
+            batches = self._front()
+            votes = vote_rows(*(batch.votes for batch in batches))
+            screened = screen(self.chamber.committee, votes, functools.partial(self._verify, call))
+        except BaseException:
+            # The turn ran on this call's deadline and reservation. The next caller takes the rest over.
+            self._leave(1)
+            raise
+        with self._counting:
+            self._leave(len(batches))
             try:
-                return self._verify(call, *arrays)
-            except Exception as error:
-                # The turn ran on this call's deadline and reservation. Another caller takes the rest over.
-                own.outcomes = error
+                counted = self.chamber.count(votes, screened)
+                ends = list(itertools.accumulate(len(batch.votes) // VOTE_BYTES for batch in batches))
+                own, *others = (counted[start:end].tobytes() for start, end in itertools.pairwise([0, *ends]))
+            except BaseException as error:
+                for batch in batches[1:]:
+                    batch.answer.set_exception(error)
                 raise
+        for batch, outcomes in zip(batches[1:], others, strict=True):
+            batch.answer.set_result(outcomes)
+        return own
 
-        votes = vote_rows(*(batch.votes for batch in batches))
-        outcomes, start = self.chamber.submit(votes, verify).tobytes(), 0
-        for batch in batches:
-            batch.outcomes = outcomes[start : (start := start + len(batch.votes) // VOTE_BYTES)]
+    def _front(self) -> list[_Batch]:
+        batches, size = list[_Batch](), 0
+        with self._lock:
+            for batch in self._line:
+                batches.append(batch)
+                if (size := size + len(batch.votes)) >= _MOST_VOTES * VOTE_BYTES:
+                    break
+        return batches
+
+    def _leave(self, count: int) -> None:
+        with self._lock:
+            for _ in range(count):
+                self._line.popleft()
+            if self._line:
+                self._line[0].answer.set_result(None)
 
     def _verify(
         self, call: Call, signers: Any, signatures: Any, messages: Any, lengths: Any

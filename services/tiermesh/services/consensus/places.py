@@ -27,10 +27,5 @@ def place_of(height: int, round_number: int, vote_type: int, heights: int) -> in
     return (round_number % ROUNDS_HELD * 2 + vote_type - 1) * heights + height % heights
 
 
-def seals_gathered(validators: int) -> int:
-    """Room to cut certificates in: one at least, and as many as stay in the processor's cache."""
-    return max(validators, 4096)
-
-
 def vote_bytes(validators: int) -> int:
-    return places_held(validators) * validators * _PLACE_BYTES + seals_gathered(validators) * SEAL.size
+    return places_held(validators) * validators * _PLACE_BYTES

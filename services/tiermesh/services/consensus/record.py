@@ -5,7 +5,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiermesh.checks.ballots import packed_subject
 from tiermesh.checks.certificates import Certificate, Evidence
@@ -14,11 +14,15 @@ from tiermesh.services.consensus.database import Database, Entry
 from tiermesh.wire.errors import InvalidInputError, NotFoundError
 from tiermesh.wire.events import BALLOT_BYTES, Certified, event_message
 
+if TYPE_CHECKING:
+    from tiermesh.services.consensus.cutting import Cut
+
 EVIDENCE_A_VALIDATOR = 8
 _PAGE_BYTES = 1 << 20
 # About what a row takes beside its message, with its index entries.
 _ROW_BYTES = 256
 _LOOK_AHEAD = 1024
+_LARGE_WRITE_BYTES = 4 << 20
 # Each statement hands the GIL round, and writes the table's counter.
 _ROWS_A_STATEMENT = 64
 # So many of the highest height's latest certificates stay, whatever their size, since validators need them.
@@ -63,27 +67,32 @@ class Record:
             self._offences = Counter(offender for (offender,) in db.execute(query, (number,)))
             self.last_sequence = self._last_sequence(db)
 
-    def append(self, events: Sequence[Certified | Evidence]) -> None:
+    def append(self, events: Sequence["Cut | Certified | Evidence"]) -> None:
         """Those that are new are on disk when this returns. If it raises, none is."""
         size, offences = self._size_bytes, Counter[int]()
         with self._database.writing() as db:
-            bare = list[Certified]()
+            bare: list[Cut | Certified] = []
             for event in events:
-                if isinstance(event, Certified) and event.value is None:
-                    bare.append(event)
-                    continue
-                size, bare = size + self._add_certificates(db, bare), []
-                if isinstance(event, Certified):
+                if isinstance(event, Evidence):
+                    size, bare = size + self._add_certificates(db, bare), []
+                    if self._offences[who := event.first.validator] + offences[who] < EVIDENCE_A_VALIDATOR:
+                        row = self._row(event, who, event.first.packed()[:BALLOT_BYTES])
+                        offences[who] += _insert(db, [row])
+                elif isinstance(event, Certified) and event.value is not None:
+                    size, bare = size + self._add_certificates(db, bare), []
                     size -= self._remove_bare(db, event)
                     size += self._add_certificates(db, [event])
-                elif self._offences[who := event.first.validator] + offences[who] < EVIDENCE_A_VALIDATOR:
-                    offences[who] += _insert(db, [self._row(event, who, event.first.packed()[:BALLOT_BYTES])])
+                else:
+                    bare.append(event)
             size += self._add_certificates(db, bare)
+            large = size - self._size_bytes >= _LARGE_WRITE_BYTES
             size, dropped = self._trim(db, size)
             last = self._last_sequence(db)
             self._dropped = dropped  # Before any reader can miss a row.
         self._size_bytes, self.last_sequence = size, last
         self._offences.update(offences)
+        if large:
+            self._database.checkpoint_soon()
 
     def lacks(self, event: Certified) -> bool:
         with self._database.reading() as db:
@@ -164,12 +173,12 @@ class Record:
                     break
         return page
 
-    def _add_certificates(self, db: sqlite3.Connection, events: Sequence[Certified]) -> int:
+    def _add_certificates(self, db: sqlite3.Connection, events: Sequence["Cut | Certified"]) -> int:
         """Returns the growth in bytes."""
         kept, added = [each for each in events if each.height > self._dropped.all_to_height], 0
         for at in range(0, len(kept), _ROWS_A_STATEMENT):
             group = kept[at : at + _ROWS_A_STATEMENT]
-            added += _insert(db, [self._row(each, -1, _subject(each.certificate)) for each in group])
+            added += _insert(db, [self._certificate_row(each) for each in group])
         query = f"{_SIZES} ORDER BY sequence DESC LIMIT ?"
         return added and _number(db.execute(f"SELECT sum(size) FROM ({query})", (added,)))
 
@@ -179,6 +188,11 @@ class Record:
         if freed := _number(db.execute(f"SELECT sum(size) FROM ({_SIZES} WHERE {_BARE})", key)):
             db.execute(f"DELETE FROM events WHERE {_BARE}", key)
         return freed
+
+    def _certificate_row(self, event: "Cut | Certified") -> tuple[object, ...]:
+        if isinstance(event, Certified):
+            return self._row(event, -1, _subject(event.certificate))
+        return self._number, event.height, -1, event.subject, 0, event.message
 
     def _row(self, event: Certified | Evidence, offender: int, subject: bytes) -> tuple[object, ...]:
         message = event_message(event)

@@ -16,7 +16,8 @@ Verifier = Callable[[Any, Any, Any, Any], NDArray[np.bool_]]
 
 
 def vote_rows(*batches: bytes) -> NDArray[np.uint8]:
-    return np.concatenate([np.frombuffer(each, np.uint8) for each in batches]).reshape(-1, VOTE_BYTES)
+    # NumPy would give up the GIL for each batch, and wait each time to get it back.
+    return np.frombuffer(bytearray().join(batches), np.uint8).reshape(-1, VOTE_BYTES)
 
 
 def screen(committee: Committee, votes: NDArray[np.uint8], verify: Verifier) -> NDArray[np.uint8]:

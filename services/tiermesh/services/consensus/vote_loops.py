@@ -11,37 +11,35 @@ from numpy.typing import NDArray
 
 from tiermesh.checks.ballots import SUBJECT, VoteOutcome
 from tiermesh.kernels.runtime.jit import compiled
+from tiermesh.services.consensus.proto_loops import (
+    NESTED,
+    NUMBER,
+    Bytes,
+    field_size,
+    has_hash,
+    put_field,
+    put_hash,
+    put_varint,
+    put_word,
+)
 
+_NAME_FIELDS = [
+    ("height", "<i8"),
+    ("round", "<i4"),
+    ("type", "<u4"),
+    ("hash", "<u8", 4),
+    ("parts_hash", "<u8", 4),
+    ("parts_total", "<u4"),
+]
 _SEAL_FIELDS = [("validator", "<u4"), ("timestamp_ns", "<i8"), ("signature", "<u8", 8)]
 #: A packed vote.
-VOTE = np.dtype(
-    [
-        ("height", "<i8"),
-        ("round", "<i4"),
-        ("type", "<u4"),
-        ("hash", "<u8", 4),
-        ("parts_hash", "<u8", 4),
-        ("parts_total", "<u4"),
-        *_SEAL_FIELDS,
-    ]
-)
+VOTE = np.dtype([*_NAME_FIELDS, *_SEAL_FIELDS])
+#: The start of one, which names its subject.
+NAME = np.dtype(_NAME_FIELDS)
 #: The end of one, which is what a certificate keeps of it.
 SEAL = np.dtype(_SEAL_FIELDS)
 #: The same bytes, so that the seal can be copied whole.
 HALVES = np.dtype([("subject", "u1", SUBJECT.size), ("seal", SEAL)])
-#: A subject, which is a block at one height, round and type; or a ballot, which is all blocks there.
-ROW = np.dtype(
-    [
-        ("power", "i8"),
-        ("height", "i8"),
-        ("round", "i4"),
-        ("place", "i4"),
-        ("ballot", "i4"),  # A subject's ballot.
-        ("announced", "i2"),
-        ("doubled", "i2"),  # Whether a ballot has had a second vote.
-        ("last_pass", "i8"),  # The latest pass of `tally` that had a vote in this ballot.
-    ]
-)
 #: The longest sign bytes, without the chain id's field.
 MAX_SIGN_BYTES = 2 + 2 + 9 + 9 + 78 + 19
 
@@ -52,10 +50,8 @@ _DOUBLE, _STALE = int(VoteOutcome.DOUBLE), int(VoteOutcome.STALE)
 _UNKNOWN_VALIDATOR, _BAD_HEIGHT = int(VoteOutcome.UNKNOWN_VALIDATOR), int(VoteOutcome.BAD_HEIGHT)
 _BAD_ROUND, _BAD_TYPE = int(VoteOutcome.BAD_ROUND), int(VoteOutcome.BAD_TYPE)
 _BAD_BLOCK_ID = int(VoteOutcome.BAD_BLOCK_ID)
-_SEAL_AT = SUBJECT.size // 4
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-Bytes = NDArray[np.uint8]
+# How far a row has been announced.
+_OVER_A_THIRD, _QUORUM = 1, 2
 
 
 @compiled
@@ -76,9 +72,7 @@ def write_batch(
     at = written = 0
     for i in range(len(votes)):
         vote = votes[i]
-        hashed = (vote.hash[0] | vote.hash[1] | vote.hash[2] | vote.hash[3]) != 0
-        parts = vote.parts_hash
-        parted = (parts[0] | parts[1] | parts[2] | parts[3]) != 0
+        hashed, parted = has_hash(vote.hash), has_hash(vote.parts_hash)
         if vote.validator >= validators:
             outcomes[i] = _UNKNOWN_VALIDATOR
         elif vote.height < 1:
@@ -94,27 +88,23 @@ def write_batch(
 
         seconds, nanos = divmod(vote.timestamp_ns, 1_000_000_000)
         total = np.int64(vote.parts_total)
-        time_size, parts_size = _field_size(seconds) + _field_size(nanos), _field_size(total) + 34 * parted
+        time_size, parts_size = field_size(seconds) + field_size(nanos), field_size(total) + 34 * parted
         size = 11 + 9 * (vote.round != 0) + (38 + parts_size) * hashed + 2 + time_size + len(chain_field)
-        end = _varint(out, at, size)
-        end = _field(out, end, 0x08, np.int64(vote.type))
+        end = put_varint(out, at, size)
+        end = put_field(out, end, NUMBER[1], np.int64(vote.type))
         out[end] = 0x11
-        end = _word(out, end + 1, np.uint64(vote.height))
+        end = put_word(out, end + 1, np.uint64(vote.height))
         if vote.round:
             out[end] = 0x19
-            end = _word(out, end + 1, np.uint64(vote.round))
+            end = put_word(out, end + 1, np.uint64(vote.round))
         if hashed:
-            end = _field(out, _field(out, end, 0x22, 36 + parts_size), 0x0A, np.int64(32))
-            for word in range(4):
-                end = _word(out, end, vote.hash[word])
+            end = put_hash(out, put_field(out, end, NESTED[4], 36 + parts_size), NESTED[1], vote.hash)
             out[end], out[end + 1] = 0x12, parts_size
-            end = _field(out, end + 2, 0x08, total)
+            end = put_field(out, end + 2, NUMBER[1], total)
             if parted:
-                end = _field(out, end, 0x12, np.int64(32))
-                for word in range(4):
-                    end = _word(out, end, parts[word])
+                end = put_hash(out, end, NESTED[2], vote.parts_hash)
         out[end], out[end + 1] = 0x2A, time_size
-        end = _field(out, _field(out, end + 2, 0x08, seconds), 0x10, nanos)
+        end = put_field(out, put_field(out, end + 2, NUMBER[1], seconds), NUMBER[2], nanos)
         for byte in range(len(chain_field)):
             out[np.uint64(end + byte)] = chain_field[byte]
         signers[written], lengths[written] = vote.validator, end + len(chain_field) - at
@@ -122,30 +112,6 @@ def write_batch(
             signatures[written, word] = vote.signature[word]
         at, written = end + len(chain_field), written + 1
     return at
-
-
-@compiled
-def distinct_subjects(
-    words: NDArray[np.uint32], salt: np.uint64, firsts: NDArray[np.int32], numbers: NDArray[np.int32]
-) -> int:
-    """Number the subjects in order of appearance, note the first vote for each, and return their count."""
-    size = 2
-    while size < 2 * len(words):
-        size *= 2
-    slots, count, number = np.full(size, -1, np.int32), 0, -1
-    for i in range(len(words)):
-        if not i or not _same_subject(words, i, i - 1):
-            mixed = salt
-            for word in range(_SEAL_AT):
-                mixed = (mixed ^ (mixed >> np.uint64(29)) ^ words[i, word]) * _MIXER
-            slot = np.int64(mixed >> np.uint64(32)) & (size - 1)
-            while slots[slot] >= 0 and not _same_subject(words, i, np.int64(firsts[slots[slot]])):
-                slot = (slot + 1) & (size - 1)
-            if slots[slot] < 0:
-                slots[slot], firsts[count], count = count, i, count + 1
-            number = slots[slot]
-        numbers[i] = number
-    return count
 
 
 @compiled
@@ -216,74 +182,36 @@ def tally(
 
 
 @compiled
-def keep_seals(votes: Any, subjects: NDArray[np.int32], rows: Any, outcomes: Bytes, seals: Any) -> None:
-    """Copy the seal of each counted vote to `seals[layer, place, validator]`."""
+def keep_seals(votes: Any, subjects: NDArray[np.int32], rows: Any, outcomes: Bytes, seals: Any) -> bool:
+    """Copy the seal of each counted vote to `seals[layer, place, validator]`. True if any was a second."""
+    doubled = False
     for i in range(len(outcomes)):
-        if outcomes[i] == _COUNTED or outcomes[i] == SECOND:
+        second = outcomes[i] == SECOND
+        if second or outcomes[i] == _COUNTED:
             seal = votes[i].seal
-            seals[int(outcomes[i] == SECOND), rows[subjects[i]].place, seal.validator] = seal
+            seals[int(second), rows[subjects[i]].place, seal.validator] = seal
+            doubled |= second
+    return doubled
 
 
 @compiled
-def gather_seals(
-    subjects: NDArray[np.int64],
-    rows: Any,
-    cells: NDArray[np.int32],
-    seals: Any,
-    out: Any,
-    ends: NDArray[np.int64],
-) -> None:
-    """Lay the seals of each subject's voters end to end, and note where each subject's stop."""
-    at = 0
-    for i in range(len(subjects)):
-        subject = subjects[i]
-        place, doubled = rows[subject].place, rows[rows[subject].ballot].doubled
-        for validator in range(cells.shape[2]):
-            layer = int(cells[0, place, validator] != subject)
-            if not layer or (doubled and cells[1, place, validator] == subject):
-                out[at] = seals[layer, place, validator]
-                at += 1
-        ends[i] = at
-
-
-@compiled
-def _same_subject(words: NDArray[np.uint32], one: int, other: Any) -> bool:
-    difference = 0
-    for word in range(_SEAL_AT):
-        difference |= words[one, word] ^ words[other, word]
-    return difference == 0
-
-
-@compiled
-def _field_size(value: Any) -> int:
-    if value <= 0:
-        return 11 if value else 0
-    size = 1
-    while value:
-        size, value = size + 1, value >> 7
-    return size
-
-
-@compiled
-def _field(out: Bytes, at: int, tag: int, value: Any) -> int:
-    if not value:
-        return at
-    out[at] = tag
-    return _varint(out, at + 1, value)
-
-
-@compiled
-def _varint(out: Bytes, at: int, value: int) -> int:
-    rest = np.uint64(value)
-    while rest > 0x7F:
-        out[at] = np.uint8(rest) | 0x80
-        at, rest = at + 1, rest >> np.uint64(7)
-    out[at] = rest
-    return at + 1
-
-
-@compiled
-def _word(out: Bytes, at: int, value: np.uint64) -> int:
-    for byte in range(8):
-        out[np.uint64(at + byte)] = np.uint8(value >> np.uint64(8 * byte))
-    return at + 8
+def news(
+    subjects: NDArray[np.int32], rows: Any, quorum: int, over_a_third: int
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """The subjects that are due a certificate, and the other ballots that have risen. Each is given once."""
+    complete, risen = np.empty_like(subjects), np.empty_like(subjects)
+    completed = rose = 0
+    for subject in subjects:
+        row = rows[subject]
+        if row.power >= quorum and not row.announced:
+            row.announced = rows[row.ballot].announced = _QUORUM
+            complete[completed], completed = subject, completed + 1
+    for subject in subjects:
+        ballot = rows[rows[subject].ballot]
+        # Every validator begins a height in round 0, so none needs to be told that it is under way.
+        under_way = ballot.power >= over_a_third and ballot.round > 0
+        level = _QUORUM if ballot.power >= quorum else under_way * _OVER_A_THIRD
+        if level > ballot.announced:
+            ballot.announced = level
+            risen[rose], rose = rows[subject].ballot, rose + 1
+    return complete[:completed], risen[:rose]
