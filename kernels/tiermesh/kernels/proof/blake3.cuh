@@ -10,12 +10,21 @@ enum : u32 { CHUNK_START = 1, CHUNK_END = 2, ROOT = 8, KEYED_HASH = 16 };
 
 DEVICE u32 rotate_right(u32 x, int bits) { return (x >> bits) | (x << (32 - bits)); }
 
+// The ALU has all the xors and rotations to do. The compiler gives sums of two terms to the idle multiplier,
+// but not sums of three. So one term is multiplied by a 1 that the compiler cannot see.
+#ifdef __CUDACC__
+__constant__
+#endif
+u32 UNSEEN_ONE = 1;
+
 DEVICE void mix(u32& a, u32& b, u32& c, u32& d, u32 x, u32 y) {
-  a += b + x;
+  a += x * UNSEEN_ONE;
+  a += b;
   d = rotate_right(d ^ a, 16);
   c += d;
   b = rotate_right(b ^ c, 12);
-  a += b + y;
+  a += y * UNSEEN_ONE;
+  a += b;
   d = rotate_right(d ^ a, 8);
   c += d;
   b = rotate_right(b ^ c, 7);
