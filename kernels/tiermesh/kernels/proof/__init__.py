@@ -10,9 +10,11 @@ __all__ = ["Keys", "Opening", "Prover", "Sample", "Shape", "prepare"]
 def prepare(device: Device, shape: Shape, checkpoint: Checkpoint | None = None) -> Prover:
     """Allocate and warm up for one proof. Raises MemoryError if it does not fit."""
     if device.backend == "cuda":
-        from tiermesh.kernels.proof.cuda import CudaProver
+        from tiermesh.kernels.proof.hopper import HopperProver
+        from tiermesh.kernels.proof.panels import PanelProver
 
-        return CudaProver(device, shape, checkpoint)
+        kind = HopperProver if HopperProver.suits(device, shape) else PanelProver
+        return kind(device, shape, checkpoint)
     from tiermesh.kernels.proof.cpu import CpuProver
 
     return CpuProver(device, shape, checkpoint)

@@ -1,13 +1,9 @@
 // The hashing around a proof's product: expanding A and B, committing to C, and re-reading what was kept.
-// One block takes one 256 × 256 tile of C, and one thread one leaf (a row of the tile). A panel of C is
-// column-major and a kept tile is [32 pieces][256 leaves] of 16 bytes, so every access is coalesced with no
-// staging. All are bound by the integer ALU (BLAKE3's xors and rotations), at about half the memory bandwidth.
-#include "proof/blake3.cuh"
+// One block takes one tile of C, and one thread one leaf. A panel of C is column-major, so its reads are
+// coalesced with no staging. All are bound by the integer ALU, which does BLAKE3's xors and rotations.
+#include "proof/tile.cuh"
 
-constexpr int TILE = 256;
 constexpr int TILE_NODES = 2 * TILE - 1;
-constexpr int KEPT_PIECES = TILE * 2 / 16;
-constexpr u64 ROW_STRIDE_BLOCKS = 65536 / 64;
 
 struct TreeKeys {
   Hash leaf, node;
@@ -20,7 +16,7 @@ extern "C" __global__ void expand(Hash key, u64 first_row, u32 row_blocks, uint4
   u32 w[16];
   stream_block(key, (first_row + blockIdx.x) * ROW_STRIDE_BLOCKS + block, w);
   out += ((u64)blockIdx.x * row_blocks + block) * 4;
-  UNROLL for (int i = 0; i < 4; i++) out[i] = make_uint4(w[4 * i], w[4 * i + 1], w[4 * i + 2], w[4 * i + 3]);
+  UNROLL for (int i = 0; i < 4; i++) out[i] = quarter(w, i);
 }
 
 // Folds each thread's leaf hash into the tile's root. With `all_nodes`, also writes out the whole subtree,
@@ -55,19 +51,19 @@ extern "C" __global__ void __launch_bounds__(TILE)
   u64 tile = first_tile + (u64)blockIdx.x * tiles_across + blockIdx.y;
   panel += (u64)blockIdx.y * TILE * panel_rows + blockIdx.x * TILE + threadIdx.x;
   Hash hash = keys.leaf;
-  for (int index = 0; index < 16; index++) {
+  for (int index = 0; index < LEAF_BLOCKS; index++) {
     u32 block[16];
     UNROLL for (int i = 0; i < 16; i++) block[i] = panel[(u64)(16 * index + i) * panel_rows];
-    if (kept) {
-      u32 low[8];
-      UNROLL for (int i = 0; i < 8; i++) low[i] = __byte_perm(block[2 * i], block[2 * i + 1], 0x5410);
-      uint4* piece = kept + (tile * KEPT_PIECES + 2 * index) * TILE + threadIdx.x;
-      piece[0] = make_uint4(low[0], low[1], low[2], low[3]);
-      piece[TILE] = make_uint4(low[4], low[5], low[6], low[7]);
-    }
-    absorb(hash, block, index, 16);
+    if (kept) keep(kept, tile, threadIdx.x, index, block);
+    absorb(hash, block, index, LEAF_BLOCKS);
   }
   fold_tile(hash, keys.node, roots ? roots + tile : nullptr, all_nodes);
+}
+
+// Grid: x over tiles whose leaves are hashed already. Either output may be null.
+extern "C" __global__ void __launch_bounds__(TILE)
+    fold_tiles(Hash key, const Hash* __restrict__ leaves, Hash* roots, Hash* all_nodes) {
+  fold_tile(leaves[blockIdx.x * TILE + threadIdx.x], key, roots ? roots + blockIdx.x : nullptr, all_nodes);
 }
 
 // Grid: x over tiles, from `first_tile`. Either output may be null.
@@ -78,10 +74,7 @@ extern "C" __global__ void __launch_bounds__(TILE)
   Hash hash = keys.leaf;
   for (int index = 0; index < 8; index++) {
     u32 block[16];
-    UNROLL for (int i = 0; i < 4; i++) {
-      uint4 piece = kept[(4 * index + i) * TILE];
-      block[4 * i] = piece.x, block[4 * i + 1] = piece.y, block[4 * i + 2] = piece.z, block[4 * i + 3] = piece.w;
-    }
+    UNROLL for (int i = 0; i < 4; i++) set_quarter(block, i, kept[(4 * index + i) * TILE]);
     absorb(hash, block, index, 8);
   }
   fold_tile(hash, keys.node, roots ? roots + tile : nullptr, all_nodes);
