@@ -14,7 +14,7 @@ import cupy
 from tiermesh.kernels.runtime.device import BackendUnavailableError, Device, DeviceFaultError
 from tiermesh.kernels.runtime.dlpack import borrowed
 from tiermesh.kernels.runtime.info import DeviceInfo
-from tiermesh.kernels.runtime.timer import Checkpoint, Timer, Timing
+from tiermesh.kernels.runtime.timer import Checkpoint, Timer
 
 #: A `cupy.ndarray`. CuPy ships no type information.
 DeviceArray = Any
@@ -34,6 +34,7 @@ class CudaDevice(Device):
         super().__init__(info)
         self._device = cupy.cuda.Device(info.index)
         self._modules: dict[tuple[str, tuple[str, ...]], Any] = {}
+        self._spare_events: list[tuple[Any, Any]] = []
         try:
             self._self_test()
         except Exception as error:  # A broken toolkit fails in many ways, from ImportError to OSError.
@@ -111,7 +112,7 @@ class CudaDevice(Device):
     def _timer(self, checkpoint: Checkpoint | None) -> Iterator[Timer]:
         try:
             with self._device:
-                yield _EventTimer(self, checkpoint)
+                yield _EventTimer(self, checkpoint, self._spare_events)
         except (RuntimeError, *_CUDA_ERRORS) as error:
             if isinstance(error, _CUDA_ERRORS) and error.status == _OUT_OF_MEMORY:
                 raise MemoryError(str(error)) from error
@@ -136,18 +137,22 @@ class CudaDevice(Device):
 
 
 class _EventTimer(Timer):
-    def __init__(self, device: Device, checkpoint: Checkpoint | None) -> None:
+    """A pair of events that has been read goes to `spares`, which all of a device's timers draw on."""
+
+    def __init__(self, device: Device, checkpoint: Checkpoint | None, spares: list[tuple[Any, Any]]) -> None:
         super().__init__(checkpoint)
-        self._device = device
+        self._device, self._spares = device, spares
         self._pending: deque[tuple[str, Any, Any]] = deque()
 
-    def finish(self) -> list[Timing]:
+    def wait(self) -> None:
         self._settle(0)
-        return super().finish()
 
     @contextmanager
     def _measure(self, name: str) -> Iterator[None]:
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        try:
+            start, end = self._spares.pop()
+        except IndexError:
+            start, end = cupy.cuda.Event(), cupy.cuda.Event()
         self._device.launched_at = time.monotonic()
         start.record()
         yield
@@ -160,6 +165,7 @@ class _EventTimer(Timer):
             name, start, end = self._pending.popleft()
             end.synchronize()
             self._add(name, cupy.cuda.get_elapsed_time(start, end) / 1e3)
+            self._spares.append((start, end))
 
 
 def _compile(source: Path, defines: tuple[str, ...]) -> Any:

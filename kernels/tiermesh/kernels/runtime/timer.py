@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Literal
 
 #: Called between launches. It raises to abandon the work.
@@ -23,25 +23,41 @@ class Timing:
     ended_unix_ns: int
 
 
+@dataclass(slots=True)
+class _Total:
+    activity: Activity
+    started_unix_ns: int
+    launches: int = 0
+    seconds: float = 0.0
+    ended_unix_ns: int = 0
+
+
 class Timer:
     """Adds up launches by name. This form reads the host's clock, which is the CPU's device time."""
 
     def __init__(self, checkpoint: Checkpoint | None) -> None:
         self._checkpoint = checkpoint
-        self._timings: dict[str, Timing] = {}
+        self._totals: dict[str, _Total] = {}
 
-    @contextmanager
-    def launch(self, name: str, activity: Activity = "kernel") -> Iterator[None]:
+    def launch(self, name: str, activity: Activity = "kernel") -> AbstractContextManager[None]:
         """Time the enclosed launches. Keep them under about 25 ms, so that cancelling is quick."""
         if self._checkpoint:
             self._checkpoint()
-        self._timings.setdefault(name, Timing(name, activity, 0, 0.0, time.time_ns(), 0))
-        with self._measure(name):
-            yield
+        if name not in self._totals:
+            self._totals[name] = _Total(activity, time.time_ns())
+        return self._measure(name)
+
+    def wait(self) -> None:
+        """Return once every launch has ended."""
 
     def finish(self) -> list[Timing]:
         """Wait for every launch, and return the totals."""
-        return [timing for timing in self._timings.values() if timing.launches]
+        self.wait()
+        return [
+            Timing(name, each.activity, each.launches, each.seconds, each.started_unix_ns, each.ended_unix_ns)
+            for name, each in self._totals.items()
+            if each.launches
+        ]
 
     @contextmanager
     def _measure(self, name: str) -> Iterator[None]:
@@ -50,10 +66,7 @@ class Timer:
         self._add(name, time.perf_counter() - started)
 
     def _add(self, name: str, seconds: float) -> None:
-        total = self._timings[name]
-        self._timings[name] = replace(
-            total,
-            launches=total.launches + 1,
-            device_seconds=total.device_seconds + seconds,
-            ended_unix_ns=time.time_ns(),
-        )
+        total = self._totals[name]
+        total.launches += 1
+        total.seconds += seconds
+        total.ended_unix_ns = time.time_ns()
