@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -153,6 +154,15 @@ def test_a_long_chain_takes_few_launches_and_stops_between_them(workflow_device,
     assert np.array_equal(bfs(graph, [0]), np.arange(vertices))
     assert np.array_equal(dependency_levels(graph).levels, np.arange(vertices))
     assert timings["graph.depths"].launches == timings["graph.levels"].launches == 2
+
+
+def test_threads_that_share_a_graph_each_search_to_the_end(device):
+    vertices = 9_000
+    graph = build_graph(device, np.arange(vertices - 1), np.arange(1, vertices), vertices)
+    starts = [0, *[vertices - 2] * 20] * 4
+    with ThreadPoolExecutor(4) as pool:
+        for start, depths in zip(starts, pool.map(lambda start: bfs(graph, [start]), starts), strict=True):
+            assert np.array_equal(depths, np.maximum(np.arange(vertices) - start, -1))
 
 
 @pytest.mark.parametrize("name", ["vulkan", "gpu"])

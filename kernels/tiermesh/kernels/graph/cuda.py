@@ -1,6 +1,7 @@
 """Graphs on a GPU: launches build.cu and traverse.cu."""
 
 import functools
+import threading
 from typing import Any, cast
 
 import cupy
@@ -14,7 +15,8 @@ from tiermesh.kernels.runtime.timer import Timer
 
 # These mirror the kernels.
 _BLOCK_THREADS = 1024
-_BOARD_WORDS = 64
+_BOARD_BYTES = 256
+_ENTRY_BYTES = 8
 
 _BUILD_THREADS = 256
 # Edges in one launch of the build.
@@ -27,6 +29,14 @@ _WORK_A_BLOCK = 4096
 _MOST_WORK_A_BLOCK = 2**20
 
 
+class _Flag(threading.local):
+    """A pinned byte for each thread. A kernel writes straight to it, which is quicker than any copy."""
+
+    def __init__(self) -> None:
+        self.byte = np.frombuffer(cupy.cuda.alloc_pinned_memory(1), np.uint8, 1)
+        self.address = np.uint64(self.byte.ctypes.data)
+
+
 class CudaEngine:
     def __init__(self, device: CudaDevice) -> None:
         self._multiprocessors: int = cupy.cuda.Device(device.info.index).attributes["MultiProcessorCount"]
@@ -36,6 +46,7 @@ class CudaEngine:
         self._traversals = {
             name: device.kernel("graph/traverse.cu", name).kernel for name in ("depths", "levels")
         }
+        self._unfinished = _Flag()
 
     @staticmethod
     @functools.cache
@@ -83,8 +94,9 @@ class CudaEngine:
         start_count = len(starts) // searches
         blocks = self._team_blocks(graph, searches)
         teams = min(searches, self._multiprocessors // blocks)
-        queues = cupy.empty((teams, vertices), np.uint64)
-        bits = cupy.empty((teams, 2, -(-vertices // 32)), np.uint32)
+        # Bare memory, since making arrays of it would take longer than most levels of a search.
+        queues = cupy.cuda.alloc(teams * vertices * _ENTRY_BYTES)
+        bits = cupy.cuda.alloc(teams * 2 * -(-vertices // 32) * 4)
         structure = (*graph.outgoing, *graph.incoming, np.uint32(vertices))
         for first in range(0, searches, teams):
             if isinstance(starts, np.ndarray):
@@ -96,7 +108,8 @@ class CudaEngine:
         return depths
 
     def levels(self, timer: Timer, graph: Adjacency) -> Array:
-        levels, queue = cupy.empty(graph.vertex_count, np.int32), cupy.empty(graph.vertex_count, np.uint64)
+        levels = cupy.empty(graph.vertex_count, np.int32)
+        queue = cupy.cuda.alloc(graph.vertex_count * _ENTRY_BYTES)
         structure = (*graph.outgoing, graph.incoming.offsets, np.uint32(graph.vertex_count))
         self._traverse(timer, "levels", self._team_blocks(graph, 1), 1, *structure, levels, queue)
         return levels
@@ -107,15 +120,18 @@ class CudaEngine:
         return min(max(shared_out, -(-work // _MOST_WORK_A_BLOCK)), self._multiprocessors)
 
     def _traverse(self, timer: Timer, name: str, blocks: int, teams: int, *arguments: Any) -> None:
-        boards = cupy.zeros((teams, _BOARD_WORDS), np.uint32)
+        boards, unfinished = cupy.cuda.alloc(teams * _BOARD_BYTES), self._unfinished
+        boards.memset_async(0, teams * _BOARD_BYTES)
         while True:
             with timer.launch(f"graph.{name}"):
+                unfinished.byte[0] = 0
                 # The driver then runs all blocks at once or refuses, so that their barrier cannot hang.
                 self._traversals[name](
                     (blocks, teams),
                     (_BLOCK_THREADS,),
-                    (*arguments, boards),
+                    (*arguments, boards, unfinished.address),
                     enable_cooperative_groups=blocks > 1,
                 )
-            if not np.count_nonzero(boards.get()[:, 0]):
+            timer.wait()
+            if not unfinished.byte[0]:
                 return

@@ -6,22 +6,23 @@
 //   - a run of narrow levels by the first block alone, which needs no barrier across blocks;
 //   - a pull, where each unseen vertex looks for a seen predecessor (Beamer's direction-optimising search);
 //   - a gather, which queues what the last pull found.
-// A launch ends when its budget is spent, and the next one goes on from the team's board.
+// A launch ends when its budget is spent. It then sets `unfinished`, and the next one goes on from the team's board.
 #include "graph/frontier.cuh"
 
 constexpr u32 THREADS = 1024, WARPS = THREADS / WARP;
 // Up to here, a barrier across blocks costs more than they would save.
 constexpr u32 NARROW_EDGES = 1024;
-// A pull is chosen when the frontier's edges, times this, outnumber the unexplored edges and twice the vertices.
+// A pull is chosen when the frontier's edges, times this, outnumber the unexplored edges. Twice the vertices are added
+// for its sweep, unless the frontier is not queued, so that a push would need a sweep too.
 constexpr u32 PULL_ADVANTAGE = 16;
 // A lane tries so many predecessors, PROBES at a time, before its warp helps.
-constexpr u32 LONE_PROBES = 32, PROBES = 4;
+constexpr u32 LONE_PROBES = 16, PROBES = 2;
 // Vertices that a thread has in flight while a search is set up.
 constexpr u32 CLEARED = 8;
 // In units of a narrow level, or of EDGES_A_UNIT edges for each block: one or two microseconds.
 constexpr u32 BUDGET = 8192, EDGES_A_UNIT = 1024;
 
-// Every thread of a team holds the same copy. The host reads `edges`, which is 0 at the end.
+// Every thread of a team holds the same copy. `edges` is 0 at the end.
 struct Progress {
     u32 edges, entries, base, level, unexplored, flip, round, spent;
 };
@@ -122,9 +123,11 @@ struct Team {
 
     __device__ bool may_go_on() const { return now.edges && now.spent < BUDGET; }
 
-    __device__ void save() {
+    __device__ void save(bool* unfinished) {
         now.spent = 0;
-        if (team_thread() == 0) board->saved = now;
+        if (team_thread() != 0) return;
+        board->saved = now;
+        if (now.edges) *unfinished = true;
     }
 };
 
@@ -235,7 +238,7 @@ DEVICE void gather(Team& team, u32 words, const u32* seen, const u32* seen_befor
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     depths(const u32* out_offsets, const u32* out_neighbours, const u32* in_offsets, const u32* in_neighbours,
            u32 vertices, const u32* starts, u32 start_count, u32 lone_start, int* depths, Entry* queues, u32* bits,
-           Board* boards) {
+           Board* boards, bool* unfinished) {
     const u64 number = blockIdx.y;
     const u32 words = (vertices + WARP - 1) / WARP;
     Team team{{out_offsets, out_neighbours}, queues + number * vertices, depths + number * vertices, boards + number,
@@ -257,7 +260,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
     while (team.may_go_on()) {
         u32 *seen = bits + now.flip * words, *other = bits + (now.flip ^ 1) * words;
-        if (u64(now.edges) * PULL_ADVANTAGE > now.unexplored + 2ull * vertices && now.edges > NARROW_EDGES) {
+        const u64 sweep = now.entries ? 2ull * vertices : 0;
+        if (u64(now.edges) * PULL_ADVANTAGE > now.unexplored + sweep && now.edges > NARROW_EDGES) {
             team.spend(now.unexplored / 2 + vertices);
             pull(team, {in_offsets, in_neighbours}, words, seen, other);
             now.flip ^= 1;
@@ -269,13 +273,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             team.push_level(FirstVisit{seen});
         }
     }
-    team.save();
+    team.save(unfinished);
 }
 
 // One team. A vertex that a cycle holds up is left with a negative level.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     levels(const u32* out_offsets, const u32* out_neighbours, const u32* in_offsets, u32 vertices, int* levels,
-           Entry* queue, Board* board) {
+           Entry* queue, Board* board, bool* unfinished) {
     Team team{{out_offsets, out_neighbours}, queue, levels, board, board->saved};
     if (team.now.round == 0) {
         for (u32 i = team_thread(); i - lane() < vertices; i += team_threads()) {
@@ -287,5 +291,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         team.advance(team.meet());
     }
     while (team.may_go_on()) team.push_level(LastVisit{levels});
-    team.save();
+    team.save(unfinished);
 }

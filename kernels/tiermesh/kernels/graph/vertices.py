@@ -22,13 +22,19 @@ def checked_vertices(name: str, values: Any, vertex_count: int, device: Device |
         raise ValueError(f"{name} must have one dimension, not {array.ndim}")
     if array.size and array.dtype.kind not in "iuO":
         raise ValueError(f"{name} must hold integers, not {array.dtype}")
-    if array.size and ((array.dtype.kind != "u" and array.min() < 0) or int(array.max()) >= vertex_count):
+    if array.size and not _all_below(array, vertex_count):
         place = int(array.argmin() if array.min() < 0 else array.argmax())
         known = (
             f"vertices are numbered from 0 to {vertex_count - 1:,}" if vertex_count else "there is no vertex"
         )
         raise ValueError(f"{name}[{place}] is {int(array[place])}, but {known}")
     return array.astype(np.uint32, order="C", copy=False)
+
+
+def _all_below(array: Array, count: int) -> bool:
+    if array.size == 1:  # As most searches' starts are. A reduction takes microseconds to set up.
+        return bool(0 <= array.item() < count)
+    return bool(array.dtype.kind == "u" or array.min() >= 0) and int(array.max()) < count
 
 
 def _on_host(name: str, values: Any) -> Array:
