@@ -235,6 +235,14 @@ def test_a_large_graph_gives_the_same_bits_on_a_gpu(cpu, gpu, make, undirected, 
     assert np.array_equal(*map(QUERIES["louvain"], plain))
 
 
+@pytest.mark.parametrize("vertices", [3, 26, 1_001, 49_153, 300_001])
+def test_ranks_are_the_same_bits_whether_or_not_the_shares_fit_in_shared_memory(cpu, gpu, vertices):
+    draw = np.random.default_rng(9)
+    edges = draw.permutation(vertices)[(vertices * draw.random((2, 5 * vertices)) ** 2).astype(int)]
+    ranks = [graph.pagerank(build_graph(each, *edges, vertices), iterations=3).ranks for each in (cpu, gpu)]
+    assert np.array_equal(*ranks)
+
+
 @pytest.mark.parametrize("query", QUERIES)
 def test_long_work_stops_at_a_checkpoint_and_leaves_the_graph_as_it_was(device, query, short_launches):
     ours, passed = weighted(device, grid(np, 4, 6000 if device.backend == "cuda" else 60), True), []

@@ -1,49 +1,15 @@
 // PageRank by pulling. Bound by scattered loads of the neighbours' shares from L2.
 //
 // So shares are kept in slots by falling degree, and the first slots, which most edges of a skewed graph read, are
-// copied to shared memory. A call first turns each incoming edge into a code: its source's slot, with a mark on the
-// last edge of each row. Every warp then takes an equal span of codes, whatever the degrees are, and writes its
-// running sum at each mark. Sums are integers, so a row's is exactly the difference of two of those.
-#include "runtime/portable.cuh"
+// copied to shared memory. Every warp takes an equal span of the edges' codes, whatever the degrees are, and writes
+// its running sum at each row's end. Sums are integers, so a row's is exactly the difference of two of those.
+#include "graph/hot_shares.cuh"
 
-constexpr u32 WARP = 32, ALL_LANES = ~0u, THREADS = 1024, UPDATE_THREADS = 256;
-// A lane has 8 neighbouring edges of a tile, which lie so that a warp reads them in two full 16-byte loads.
-constexpr u32 RUN = 8, TILE = RUN * WARP;
-constexpr u32 ROW_END = 1u << 31;
+constexpr u32 UPDATE_THREADS = 256;
 constexpr double ONE = 2305843009213693952.0;
 
-DEVICE u32 place_of(u32 edge) { return (edge & ~(TILE - 1)) | (edge & 4) * WARP | edge % TILE / RUN * 4 | edge % 4; }
-
-// One thread for each place in whole tiles. What pads the last tile comes after every mark, so it is never used.
-extern "C" __global__ void write_codes(const u32* __restrict__ neighbours, u32 edges, const u32* __restrict__ slots,
-                                       u32* codes) {
-    const u32 edge = blockIdx.x * blockDim.x + threadIdx.x;
-    codes[place_of(edge)] = edge < edges ? slots[__ldcs(neighbours + edge)] : 0;
-}
-
-// `rows` counts the vertices up to each one that have incoming edges.
-extern "C" __global__ void mark_rows(const u32* __restrict__ offsets, const u32* __restrict__ rows, u32 vertices,
-                                     u32 span, u32* codes, u32* first_rows) {
-    const u32 vertex = blockIdx.x * blockDim.x + threadIdx.x;
-    if (vertex >= vertices) return;
-    const u32 begin = offsets[vertex], end = offsets[vertex + 1];
-    if (begin == end) return;
-    codes[place_of(end - 1)] |= ROW_END;
-    for (u32 number = (begin + span - 1) / span; number <= (end - 1) / span; number++) {
-        first_rows[number] = rows[vertex] - 1;
-    }
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    sum_spans(const uint4* __restrict__ codes, u32 tiles, u32 span_tiles, const u32* __restrict__ first_rows,
-              const float* __restrict__ shares, u32 hot_slots, u64* __restrict__ row_ends, u64* span_sums) {
-    extern __shared__ float4 hot_vectors[];
-    const float* hot = reinterpret_cast<const float*>(hot_vectors);
-    for (u32 i = threadIdx.x; i < hot_slots / 4; i += THREADS) {
-        hot_vectors[i] = reinterpret_cast<const float4*>(shares)[i];
-    }
-    __syncthreads();
-
+DEVICE void sum_span(const uint4* __restrict__ codes, u32 tiles, u32 span_tiles, const u32* __restrict__ first_rows,
+                     const HotShares& shares, u64* __restrict__ row_ends, u64* span_sums) {
     const u32 lane = threadIdx.x % WARP, number = threadIdx.x / WARP * gridDim.x + blockIdx.x;
     const u32 first = number * span_tiles, last = min(first + span_tiles, tiles);
     if (first >= last) return;
@@ -55,10 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         const u32 code[RUN] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
         // All the slow loads go first, into registers of their own, so that none waits for another.
         float cold[RUN];
-        UNROLL for (u32 i = 0; i < RUN; i++) {
-            const u32 slot = code[i] & ~ROW_END;
-            cold[i] = slot < hot_slots ? 0.0f : __ldg(shares + slot);
-        }
+        UNROLL for (u32 i = 0; i < RUN; i++) cold[i] = shares.cold(code[i] & ~ROW_END);
         if (tile + 1 < last) {
             codes += TILE / 4;
             low = __ldcs(codes);
@@ -67,8 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         u64 partial[RUN], sum = 0;
         u32 marks = 0;
         UNROLL for (u32 i = 0; i < RUN; i++) {
-            const u32 slot = code[i] & ~ROW_END;
-            partial[i] = sum += __float2ull_rz(cold[i] + (slot < hot_slots ? hot[slot] : 0.0f));
+            partial[i] = sum += __float2ull_rz(cold[i] + shares.hot(code[i] & ~ROW_END));
             marks += code[i] >> 31;
         }
         u64 sum_through = sum;
@@ -87,6 +49,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         row += __shfl_sync(ALL_LANES, marks_through, WARP - 1);
     }
     if (lane == 0) span_sums[number] = running;
+}
+
+// There is an even number of blocks, each with shared memory for `hot_slots` shares.
+extern "C" __global__ void IN_PAIRS __launch_bounds__(THREADS, 1)
+    sum_spans(const uint4* __restrict__ codes, u32 tiles, u32 span_tiles, const u32* __restrict__ first_rows,
+              const float* __restrict__ shares, u32 hot_slots, u64* __restrict__ row_ends, u64* span_sums) {
+    extern __shared__ float4 room[];
+    const HotShares held(shares, room, hot_slots);
+    sum_span(codes, tiles, span_tiles, first_rows, held, row_ends, span_sums);
+    held.leave();
 }
 
 // The rank that is on sinks after a step, and how much the step changed the ranks.
