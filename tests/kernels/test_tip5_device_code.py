@@ -1,6 +1,7 @@
 """The CUDA sources without a GPU: compiled by NVRTC, and run whole on an emulated warp."""
 
 import ctypes
+import itertools
 import random
 import site
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.test_tip5_hashing import EDGE_WORDS, VARIANTS, awkward_elements
-from tests.kernels.test_tip5_search import PUZZLES
+from tests.kernels.test_tip5_search import PUZZLES, reference_winner
 from tests.support import host_compiler
 from tiermesh.kernels import tip5
 from tiermesh.kernels.tip5 import P, cuda_layout
@@ -140,8 +141,14 @@ void run_arithmetic(u64* a, u64* b, u64* out, u64 count) {
         *out++ = from_montgomery(a[i]);
     }
 }
+void run_reduce_by_adding(Product* x, u64* out, u64 count) {
+    for (u64 i = 0; i < count; ++i) out[i] = reduce_by_adding(x[i]);
+}
 void run_fold(u64* a, u64* b, u64* out, u64 count) {
     for (u64 i = 0; i < count; ++i) out[i] = fold(a[i] + F_LESS_1, b[i]);
+}
+void run_fold_loosely(u64* a, u64* b, u64* out, u64 count) {
+    for (u64 i = 0; i < count; ++i) out[i] = fold_loosely(a[i], b[i]);
 }
 }
 """
@@ -218,6 +225,25 @@ def test_products_are_right_for_any_words(warp):
         assert (into, back) == (x * 2**64 % P, x * inverse**2 % P)
 
 
+def test_reducing_by_adding_is_right_at_every_carry_and_borrow(warp):
+    edges = (0, 1, 2, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 3, 2**32 - 2, 2**32 - 1)
+    products = [
+        limbs for limbs in itertools.product(edges, repeat=4) if (limbs[0], limbs[3]) != (0, 2**32 - 1)
+    ]
+    limbs, out = np.array(products, np.uint32), np.empty(len(products), np.uint64)
+    warp.run("reduce_by_adding", limbs, out, len(products))
+    expected = [sum(limb << 32 * i for i, limb in enumerate(product)) % P for product in products]
+    assert [(word << 32) % P for word in out.tolist()] == expected
+
+
+def test_seventh_powers_are_right_for_words_above_p_with_sixteen_zero_bits(warp):
+    steps = range(2**16, 2**32, 2**16)
+    words = np.array([near + step for near in (P - 1, P) for step in steps], np.uint64)
+    out = np.empty((len(words), 4), np.uint64)
+    warp.run("arithmetic", words, words, out, len(words))
+    assert [word % P for word in out[:, 1].tolist()] == [pow(word, 7, P) for word in words.tolist()]
+
+
 def test_sums_that_land_near_p_are_fully_reduced(warp):
     highs = [
         (top << 32) + low for top in (0, 1, 2**21 - 1) for low in (2**32 - 2**22, 2**32 - 2, 2**32 - 1, 0)
@@ -231,6 +257,20 @@ def test_sums_that_land_near_p_are_fully_reduced(warp):
     warp.run("fold", a, b, out, len(pairs))
     assert out.tolist() == [(x + (y << 32)) % P for x, y in pairs]
     assert {0, P - 1} <= set(out.tolist())
+
+
+def test_loosely_folded_sums_are_congruent_at_every_carry_and_borrow(warp):
+    tops = (0, 1, 2, 2**21 - 1, 2**30 - 1)
+    near = {
+        (sign * (x + y) + step) % 2**32 for x in tops for y in tops for sign in (1, -1) for step in (-1, 0, 1)
+    }
+    sums = [(top << 32) + low for top in tops for low in sorted(near)]
+    pairs = [(a, b) for a in sums for b in sums]
+    a, b = np.array(pairs, np.uint64).T.copy()
+    out = np.empty_like(a)
+    warp.run("fold_loosely", a, b, out, len(pairs))
+    assert [word % P for word in out.tolist()] == [(x + (y << 32)) % P for x, y in pairs]
+    assert out.max() >= P
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -273,3 +313,10 @@ def test_the_search_kernel_finds_exactly_the_first_winners(warp, cpu, puzzle):
     for threshold in (middle, middle - 1, 0):
         expected = [find for find in everyone if tip5.digest_value(find[1]) <= threshold]
         assert warp.scan(plan, first, count, threshold, 100) == expected
+
+
+@pytest.mark.parametrize("length", [1, 5, 9, 10, 11, 12, 13, 14])
+def test_the_search_kernel_is_right_wherever_the_varying_elements_end(warp, cpu, length):
+    puzzle = tip5.NockchainPuzzle((1, 2, 3, 4, 5), length=length)
+    expected = [(i, reference_winner(puzzle, 7 + i).digest) for i in range(9)]
+    assert warp.scan(plan_for(cpu, puzzle), (7, 0, 0, 0, 0), 9, P**5 - 1, 100) == expected

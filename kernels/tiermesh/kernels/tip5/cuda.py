@@ -31,6 +31,7 @@ from tiermesh.kernels.tip5.plans import Plan
 # These mirror the kernels' own constants. A search's threads come from its shape instead.
 _THREADS = 128
 _THREADS_A_STATE = 4
+_COUNTERS_A_QUAD = 2
 # So many winners come back in the same copy as their tally.
 _EARLY_WINNERS = 16
 # Blocks loop over rows, so that they fill their tables only once. This many on a multiprocessor keep it busy.
@@ -127,7 +128,7 @@ class _CudaScanner:
             )
             self._early_results = cupyx.empty_pinned(result_words(_EARLY_WINNERS), np.uint64)
         self._blocks = resident * engine.multiprocessors
-        self.wave = self._blocks * shape.threads // _THREADS_A_STATE * shape.states_per_quad
+        self.wave = self._blocks * shape.threads // _THREADS_A_STATE * _COUNTERS_A_QUAD
         self._plan: Plan | None = None
         self._steps: Array = None
         self._tapes: Array = ()

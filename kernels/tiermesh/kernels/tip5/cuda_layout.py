@@ -34,13 +34,12 @@ class SearchShape:
     """How search.cu is compiled and launched."""
 
     threads: int
-    states_per_quad: int
     wide_lookup: bool
 
     @property
     def defines(self) -> list[str]:
-        sizes = [f"THREADS={self.threads}", f"STATES_PER_QUAD={self.states_per_quad}"]
-        return [*sizes, "WIDE_LOOKUP"] if self.wide_lookup else sizes
+        threads = f"THREADS={self.threads}"
+        return [threads, "WIDE_LOOKUP"] if self.wide_lookup else [threads]
 
     @property
     def shared_bytes(self) -> int:
@@ -49,9 +48,9 @@ class SearchShape:
 
 def search_shape(block_shared_bytes: int) -> SearchShape:
     """Where the wide look-up fits, it does so once, so one block must fill the multiprocessor."""
-    wide = SearchShape(threads=512, states_per_quad=2, wide_lookup=True)
+    wide = SearchShape(threads=640, wide_lookup=True)
     fits = block_shared_bytes >= wide.shared_bytes + 2**12  # The other tables take less than 4 KiB.
-    return wide if fits else SearchShape(threads=128, states_per_quad=2, wide_lookup=False)
+    return wide if fits else SearchShape(threads=128, wide_lookup=False)
 
 
 def usable_forms(compute_capability: tuple[int, int]) -> list[Form]:

@@ -87,18 +87,14 @@ struct Product {
     u32 l0, l1, l2, l3;
 };
 
-// TO_REDUCE takes l0 away from l3 inside the carry chain and gives it back after. `reduce` takes it away again,
-// which cancels, so it gets its difference for free.
-template <bool TO_REDUCE = false>
 DEVICE Product multiply(u64 a, u64 b) {
     Chain chain;
     u64 bottom = wide(low(a), low(b)), top = wide(high(a), high(b));
     u64 middle = chain.multiply_add_first(high(a), low(b), wide(low(a), high(b)));
-    u32 l3 = chain.add_last(high(top), TO_REDUCE ? ~low(bottom) : 0);
+    u32 l3 = chain.add_last(high(top), 0);
     u32 l1 = chain.add_first(high(bottom), low(middle));
     u32 l2 = chain.add(low(top), high(middle));
-    l3 = chain.add_last(l3, TO_REDUCE);
-    return {low(bottom), l1, l2, l3 + (TO_REDUCE ? low(bottom) : 0)};
+    return {low(bottom), l1, l2, chain.add_last(l3, 0)};
 }
 
 DEVICE Product square(u64 a) {
@@ -111,7 +107,19 @@ DEVICE Product square(u64 a) {
         : "l"(middle << 1), "l"(join(high(bottom), low(top))), "l"(middle >> 63), "l"(u64(high(top))));
     return {low(bottom), low(centre), high(centre), low(l3)};
 #else
-    return multiply<true>(a, a);
+    return multiply(a, a);
+#endif
+}
+
+// Makes up for an overflow: 2^64 is worth F - 1. Only from a branch does ptxas make a predicated addition,
+// which takes one turn of the ALU where a mask takes two or three.
+DEVICE u64 wrap(u64 sum, u32 overflow) {
+#ifdef __CUDACC__
+    asm("{ .reg .pred p; setp.eq.u32 p, %1, 0; @p bra DONE; add.u64 %0, %0, 0xFFFFFFFF; DONE: }"
+        : "+l"(sum) : "r"(overflow));
+    return sum;
+#else
+    return overflow ? sum + F_LESS_1 : sum;
 #endif
 }
 
@@ -124,14 +132,29 @@ DEVICE u64 reduce(Product x) {
     u32 difference = x.l3 - x.l0;
     chain.add_first(x.l0, difference);  // Carries exactly when the subtraction borrowed.
     u64 sum = chain.multiply_add(difference, F_LESS_1, join(x.l1, x.l2));
-    u32 overflow = chain.add_last(0, 0);
-    return sum + join(0, overflow) - overflow;
+    return wrap(sum, chain.add_last(0, 0));
 }
 
-// The product whose reduction is x^7. Its six divisions by F cancel, since F^6 = 1.
+// As `reduce`, but by additions alone, which evens the load on the multiplier and the ALU.
+// It is wrong if l3 = F - 1 and l0 = 0, where `owed` may overflow.
+DEVICE u64 reduce_by_adding(Product x) {
+    Chain chain;
+    u32 difference = chain.subtract_first(x.l3, x.l0);
+    u32 owed = chain.subtract_last(difference, 0);
+    u32 upper = chain.add_first(x.l2, difference);
+    owed = chain.add_last(owed, 0);  // The carry is worth F - 1.
+    upper = chain.add_last(upper, 0);
+    u32 lower = chain.subtract_first(x.l1, owed);
+    return join(lower, chain.subtract_last(upper, 0));
+}
+
+// The product whose reduction is x^7, for any word. Its six divisions by F cancel, since F^6 = 1.
+//
+// The cube is safe to reduce by adding. For l3 = F - 1, both factors must be p or more. With x = p + y, the
+// other is congruent to y^2 / F, which is that small only if F divides y^2. Then x is odd, and l0 is not 0.
 DEVICE Product seventh_power(u64 x) {
     u64 second = reduce(square(x));
-    return multiply(reduce(multiply<true>(second, x)), reduce(square(second)));
+    return multiply(reduce_by_adding(multiply(second, x)), reduce(square(second)));
 }
 
 // For a and b below p.
@@ -149,5 +172,18 @@ DEVICE u64 fold(u64 a, u64 b) {
     u32 upper = chain.add_first(high(sum), low(b));
     u32 excess = chain.add_last(F_LESS_1, 0);
     u32 lower = chain.subtract_first(low(sum), excess);
+    return join(lower, chain.subtract_last(upper, 0));
+}
+
+// A word congruent to a + b F, for a and b below 2^62. It saves `fold`'s wide multiply.
+//
+// In limbs the sum is (a0 - b1) + (a1 + b1 + b0) F, and a carry out of the second term is worth F - 1.
+// With that added, the second term is 0 only if b1 and the carry are, so it can always lend to the first.
+DEVICE u64 fold_loosely(u64 a, u64 b) {
+    Chain chain;
+    u32 upper = chain.add_first(high(a) + high(b), low(b));
+    u32 owed = chain.add_last(high(b), 0);
+    upper = chain.add_last(upper, 0);
+    u32 lower = chain.subtract_first(low(a), owed);
     return join(lower, chain.subtract_last(upper, 0));
 }

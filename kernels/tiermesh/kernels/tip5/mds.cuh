@@ -2,7 +2,7 @@
 //
 // Four lanes share a state, and lane t of them holds element t + 4i in its slot i. That is the layout of both
 // the input and the output of a tensor-core product, so no word moves between lanes. Each form multiplies
-// the low and the high halves of the words apart, and leaves the two sums for `fold`. It offers:
+// the low and the high halves of the words apart, and leaves the two sums to be folded. It offers:
 //
 //   Input, input()   an S-box's output, from a word or from a product that has not been reduced
 //   BIAS             what input() adds to every element, for the round constants to take away

@@ -41,6 +41,11 @@ static unsigned short wide_lookup[1 << 16];
 #endif
 #endif
 
+// Sets of slots, with a bit for each. A tile is what one tensor-core product gives.
+constexpr u32 ALL_SLOTS = 0b1111, LOW_TILE = 0b0011, HIGH_TILE = 0b1100;
+// The slots of the seventh powers, which take any word. Between rounds these are not fully reduced.
+constexpr u32 POWERS = 0b1110;
+
 // The element in this lane's slot.
 DEVICE u32 element(int slot) { return quad_lane() + 4 * slot; }
 
@@ -58,7 +63,8 @@ struct Permutation {
             for (int i = 0; i < 16; ++i) bias += Mds::BIAS * parameters.column[i];
             UNROLL for (int slot = 0; slot < 4; ++slot) {
                 u64 constant = subtract(parameters.round_constants[threadIdx.x / 4][element(slot)], bias);
-                halves[0][slot] = u64(low(constant)) + F_LESS_1;  // As `fold` asks.
+                bool loose = POWERS >> slot & 1 && threadIdx.x / 4 + 1 < parameters.rounds;
+                halves[0][slot] = u64(low(constant)) + (loose ? 0 : F_LESS_1);  // As `fold` asks.
                 halves[1][slot] = high(constant);
             }
             shared.constants[threadIdx.x / 4][quad_lane()].addend = Mds::addend(halves);
@@ -90,25 +96,47 @@ struct Permutation {
         return Mds::input(seventh_power(x));
     }
 
-    // The rest of a round, after its S-boxes.
     template <int STATES>
+    METHOD void run(u64 (&x)[STATES][4]) const {
+        Mds::Input inputs[STATES][4];
+        sboxes(x, inputs);
+        finish(inputs, x, 0xFFFF);
+    }
+
+    // All that follows the first round's S-boxes. It may leave out the elements with no bit in `wanted`.
+    template <int STATES>
+    METHOD void finish(Mds::Input (&inputs)[STATES][4], u64 (&x)[STATES][4], u32 wanted) const {
+        int round = 0;
+        mix<ALL_SLOTS, POWERS>(round++, inputs, x);
+#pragma unroll 1  // Unrolled, the rounds would overflow the instruction cache.
+        do {
+            sboxes(x, inputs);
+            mix<ALL_SLOTS, POWERS>(round, inputs, x);
+        } while (++round < rounds - 1);
+        sboxes(x, inputs);
+        if (!(wanted & 0xFF00)) mix<LOW_TILE>(round, inputs, x);
+        else if (!(wanted & 0x00FF)) mix<HIGH_TILE>(round, inputs, x);
+        else mix<ALL_SLOTS>(round, inputs, x);
+    }
+
+private:
+    template <int STATES>
+    METHOD void sboxes(const u64 (&x)[STATES][4], Mds::Input (&inputs)[STATES][4]) const {
+        UNROLL for (int s = 0; s < STATES; ++s)
+            UNROLL for (int slot = 0; slot < 4; ++slot) inputs[s][slot] = sbox(slot, x[s][slot]);
+    }
+
+    // The rest of a round, after its S-boxes. The compiler drops the products that no slot in SLOTS needs.
+    template <u32 SLOTS, u32 LOOSE = 0, int STATES>
     METHOD void mix(int round, const Mds::Input (&inputs)[STATES][4], u64 (&x)[STATES][4]) const {
         Mds::Addend addend = tables.constants[round][quad_lane()].addend;
         UNROLL for (int s = 0; s < STATES; ++s) {
             u64 sums[2][4];
             mds.apply(inputs[s], addend, sums);
-            UNROLL for (int slot = 0; slot < 4; ++slot) x[s][slot] = fold(sums[0][slot], sums[1][slot]);
-        }
-    }
-
-    template <int STATES>
-    METHOD void run(u64 (&x)[STATES][4], int first_round = 0) const {
-#pragma unroll 1  // One round fits the instruction cache.
-        for (int round = first_round; round < rounds; ++round) {
-            Mds::Input inputs[STATES][4];
-            UNROLL for (int s = 0; s < STATES; ++s)
-                UNROLL for (int slot = 0; slot < 4; ++slot) inputs[s][slot] = sbox(slot, x[s][slot]);
-            mix(round, inputs, x);
+            UNROLL for (int slot = 0; slot < 4; ++slot) {
+                u64 a = sums[0][slot], b = sums[1][slot];
+                x[s][slot] = LOOSE >> slot & 1 ? fold_loosely(a, b) : SLOTS >> slot & 1 ? fold(a, b) : 0;
+            }
         }
     }
 };

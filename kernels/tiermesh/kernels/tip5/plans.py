@@ -27,6 +27,8 @@ STEP = np.dtype(
         ("varying", np.uint16),
         ("loaded", np.uint16),
         ("stored", np.uint16),
+        # The outputs that anything reads. The others need not be computed.
+        ("wanted", np.uint16),
     ],
     align=True,
 )
@@ -113,7 +115,8 @@ class _Trace:
     def plan(self, variant: Variant) -> Plan:
         steps = np.zeros(len(self._inputs), STEP)
         constants, load_cells, store_cells = steps["constants"], steps["load_cells"], steps["store_cells"]
-        varying, loaded, stored = ([0] * len(steps) for _ in range(3))
+        varying, loaded, stored, wanted = ([0] * len(steps) for _ in range(4))
+        wanted[-1] = 2**DIGEST_LENGTH - 1
         cells = {output: cell for cell, output in enumerate(_COUNTER)}
         for step, state in enumerate(self._inputs):
             for position, element in enumerate(state):
@@ -121,6 +124,8 @@ class _Trace:
                     constants[step, position] = _sbox_word(position, element)
                     continue
                 varying[step] |= 1 << position
+                if element.step is not None:
+                    wanted[element.step] |= 1 << element.position
                 if element != (step - 1, position):
                     loaded[step] |= 1 << position
                     load_cells[step, position] = cells.setdefault(element, len(cells))
@@ -128,5 +133,6 @@ class _Trace:
             if source is not None:
                 stored[source] |= 1 << position
                 store_cells[source, position] = cell
-        steps["varying"], steps["loaded"], steps["stored"] = varying, loaded, stored
+        steps["varying"], steps["loaded"] = varying, loaded
+        steps["stored"], steps["wanted"] = stored, wanted
         return Plan(variant, steps, len(cells))

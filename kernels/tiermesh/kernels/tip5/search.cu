@@ -1,25 +1,21 @@
 // Proof-of-work search: follows a plan of Tip5 permutations (see plans.py) for each counter of a range, and
 // reports the digests at or below a threshold. A new puzzle is a new plan, not new code.
 //
-// Four threads share STATES counters. Warps stay resident and draw tickets in rising order, so those drawn
+// Four threads share two counters. Warps stay resident and draw tickets in rising order, so those drawn
 // always cover the front of the range.
 //
-// Bound by the seventh powers' integer work. On Hopper a wide multiply also takes a turn of the ALU, which the
-// carries need, and the two fill about four fifths of it. The linear layer runs on the tensor cores.
+// Bound by the seventh powers' integer work. On Hopper a wide multiply takes two turns of the multiplier and
+// one of the ALU, which the carries need. The linear layer runs on the tensor cores.
 #include "tip5/permutation.cuh"
 
-#ifndef STATES_PER_QUAD
-#define STATES_PER_QUAD 2
-#endif
-constexpr int STATES = STATES_PER_QUAD;
-static_assert(STATES <= 4, "each lane of a quad writes one counter");
+constexpr int STATES = 2;
 constexpr u32 TICKET = 8 * STATES;  // Counters that a warp takes at once.
 
 // Mirrors `STEP` in plans.py.
 struct alignas(8) Step {
     u64 constants[16];
     u8 load_cells[16], store_cells[16];
-    unsigned short varying, loaded, stored, unused;
+    unsigned short varying, loaded, stored, wanted;
 };
 
 // Mirrors `_RANGE` in cuda_layout.py. The counters differ only in element 0, which stays below p.
@@ -62,15 +58,24 @@ DEVICE void follow(const Permutation& permutation, const Step& step, u64* tape, 
     }
     Mds::Input inputs[STATES][4];
     UNROLL for (int slot = 0; slot < 4; ++slot) {
-        if (has(varying, slot)) {
+        const u64& constant = (step.constants + quad_lane())[4 * slot];
+        u32 lanes = varying >> 4 * slot & 15;
+        if ((slot == 1 || slot == 2) && lanes && !(lanes & lanes >> 2)) {
+            // Only part of this slot varies, so the lanes that would idle take the second state's powers.
+            bool own = has(varying, slot);
+            u64 guest = __shfl_xor_sync(WHOLE_WARP, x[1][slot], 2);
+            u64 first = reduce(seventh_power(own ? x[0][slot] : guest));
+            u64 second = __shfl_xor_sync(WHOLE_WARP, first, 2);
+            if (!own) first = second = constant;
+            inputs[0][slot] = Mds::input(first);
+            inputs[1][slot] = Mds::input(second);
+        } else if (has(varying, slot)) {
             UNROLL for (int s = 0; s < STATES; ++s) inputs[s][slot] = permutation.sbox(slot, x[s][slot]);
         } else {
-            Mds::Input constant = Mds::input((step.constants + quad_lane())[4 * slot]);
-            UNROLL for (int s = 0; s < STATES; ++s) inputs[s][slot] = constant;
+            inputs[0][slot] = inputs[1][slot] = Mds::input(constant);
         }
     }
-    permutation.mix(0, inputs, x);
-    permutation.run(x, 1);
+    permutation.finish(inputs, x, step.wanted);
     if (stored) {
         UNROLL for (int slot = 0; slot < 4; ++slot)
             if (has(stored, slot)) {
