@@ -96,12 +96,25 @@ def test_an_older_processor_permutes_alike(tmp_path, features):
     np.save(path, states)
     code = (
         "import sys, numpy as np; from tiermesh.kernels import runtime, tip5;"
-        "np.save(sys.argv[1], tip5.permute(runtime.open_device('cpu'), 'neptune', np.load(sys.argv[1])))"
+        "cpu, x = runtime.open_device('cpu'), np.load(sys.argv[1]);"
+        "pairs = tip5.hash_pairs(cpu, 'neptune', x[:, :5], x[:, 5:10]);"
+        "np.save(sys.argv[1], np.hstack([tip5.permute(cpu, 'neptune', x), pairs]))"
     )
     flags = ",".join(f"+{feature}" for feature in features.split())
     older = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": flags}
     subprocess.run([sys.executable, "-c", code, path], env=older, check=True)
-    assert np.load(path).tolist() == [reference.permute("neptune", s) for s in states.tolist()]
+    assert np.load(path).tolist() == [
+        reference.permute("neptune", s) + reference.pair("neptune", s[:5], s[5:10]) for s in states.tolist()
+    ]
+
+
+@pytest.mark.parametrize("count", [*range(1, 18), 40_001])
+def test_a_batch_may_end_at_any_lane(cpu, count):
+    rows = awkward_elements(12, 17, 10)
+    digests = np.array([reference.pair("neptune", row[:5], row[5:]) for row in rows.tolist()], np.uint64)
+    chosen = np.arange(count) % len(rows)
+    found = tip5.hash_pairs(cpu, "neptune", rows[chosen, :5], rows[chosen, 5:])
+    np.testing.assert_array_equal(found, digests[chosen])
 
 
 @both_variants

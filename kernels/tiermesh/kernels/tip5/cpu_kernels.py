@@ -207,6 +207,20 @@ def _store(state: Rows, x: _Limbs, row: int = 0) -> None:
 
 
 @_vector_code
+def _take(matrix: Rows, words: Rows) -> None:
+    """Gives each lane a row of the matrix, filled up with ones."""
+    for first in range(0, STATE_LENGTH, LANES):
+        for row, column in enumerate(matrix.load_columns(first, 1), first):
+            words.store(row, column)
+
+
+@_vector_code
+def _give(words: Rows, matrix: Rows) -> None:
+    for first in range(0, STATE_LENGTH, LANES):
+        matrix.store_columns(first, [words.load(first + i) for i in range(LANES)])
+
+
+@_vector_code
 def _enter(words: Rows, state: Rows) -> None:
     """Multiplies by F², for Montgomery form."""
     a, b = _to_limbs(words.load(0))
@@ -303,18 +317,13 @@ def _permute(addends: Array, state: Array, varying: int | np.int64, constants: A
 def permute_rows(addends: Array, rows: Array, out: Array) -> None:
     state, words, unused = _new_state(), np.zeros((STATE_LENGTH, LANES), np.uint64), np.empty(0, np.uint64)
     for first in range(0, len(rows), LANES):
-        lanes = min(LANES, len(rows) - first)
-        for lane in range(lanes):
-            for i in range(STATE_LENGTH):
-                words[i, lane] = rows[first + lane, i] if i < rows.shape[1] else np.uint64(1)
+        _take(0, rows[first:], words)
         for i in range(len(words)):
             _enter(i, words, state)
         _permute(addends, state, np.int64(_ALL_VARY), unused)
         for i in range(out.shape[1]):
             _leave(i, state, words)
-        for lane in range(lanes):
-            for i in range(out.shape[1]):
-                out[first + lane, i] = words[i, lane]
+        _give(0, words, out[first:])
 
 
 @compiled
