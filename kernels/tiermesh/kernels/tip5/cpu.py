@@ -15,8 +15,9 @@ from tiermesh.kernels.tip5.engine import Array, Find, Scanner
 from tiermesh.kernels.tip5.parameters import RATE, Variant
 from tiermesh.kernels.tip5.plans import Plan
 
-# Fewer permutations than this are not worth waking another thread.
+# Fewer permutations, or rows to copy, than this are not worth waking another thread.
 _GRAIN = 1024
+_COPY_GRAIN = 16 * _GRAIN
 
 
 class CpuEngine:
@@ -33,7 +34,7 @@ class CpuEngine:
         return np.require(array, requirements=["C", "A", "W", "E"])
 
     def download(self, timer: Timer, array: Array, out: Array) -> None:
-        out[...] = array
+        spread(len(out), lambda a, b: np.copyto(out[a:b], array[a:b]), grain=_COPY_GRAIN)
 
     def permute(self, timer: Timer, variant: Variant, rows: Array, width: int) -> Array:
         addends = round_addends(variant)
