@@ -50,11 +50,12 @@ def test_hoppers_kernel_equals_the_reference_however_it_is_launched(gpu, hopper,
     check_against_the_reference(prover)
 
 
-def test_hopper_proves_in_panels_if_its_kernel_does_not_build(gpu, hopper, monkeypatch):
+def test_hopper_proves_in_panels_if_its_kernel_does_not_build(gpu, hopper, monkeypatch, caplog):
     monkeypatch.setattr(hopper, "OPTIONS", (*OPTIONS, "--no-such-option"))
     monkeypatch.setattr(hopper, "_kernels", hopper._kernels.__wrapped__)
     prover = prepare(gpu, Shape(256, 256, 256, 1))
     assert not isinstance(prover, hopper.HopperProver)
+    assert "no-such-option" in caplog.text
     check_against_the_reference(prover)
 
 
@@ -92,7 +93,7 @@ def test_hoppers_kernel_compiles_with_nothing_spilled_or_serialized():
     code = (sources / "proof/hopper.cu").read_bytes()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, b"hopper.cu", 0, None, None)
     # The last is what CuPy adds.
-    options = [each.encode() for each in (*OPTIONS, f"-I{sources}", "--ptxas-options=-v", "-arch=sm_90")]
+    options = [each.encode() for each in ("--std=c++17", *OPTIONS, f"-I{sources}", "--ptxas-options=-v", "-arch=sm_90")]
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLog(program, log)
     report = log.value.decode()

@@ -154,6 +154,17 @@ def test_every_cuda_form_searches_as_the_cpu_does(gpu, cpu, puzzle, form, monkey
     assert Searcher(gpu).search(*arguments, max_winners=100_000).winners == expected.winners
 
 
+def test_one_block_of_each_cuda_form_searches_as_the_reference_does(gpu):
+    """Small enough for racecheck, which takes minutes over a whole grid."""
+    header = (1, 2, 3, 4, 5)
+    plan = search.plan_for(gpu, NockchainPuzzle(header, length=11))
+    expected = [(n, tuple(reference.nockchain_digest(header, (7 + n, 0, 0, 0, 0), 11))) for n in range(19)]
+    for scanner in search.engine_for(gpu).scanners():
+        scanner._blocks = 1
+        with gpu.timed() as timer:
+            assert scanner.scan(timer, plan, (7, 0, 0, 0, 0), 19, (P - 1,) * 5, 100) == expected
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -12,7 +12,7 @@ from tiermesh.checks.tiers import DEFAULT_RULES, Tier, TierRule, tier_for
 
 Basis = Literal["table", "rule", "default"]
 
-#: The share of its peak that an H100 SXM proves, expansion and hashing included. No other card is measured.
+#: The share of its peak that an H100 SXM proves in cuBLAS panels, as any card can. No other is measured.
 PROVEN_SPEED_SHARE = 0.63
 PROVEN_MEMORY_SHARE = 0.7
 CPU_TOPS_PER_CORE = 0.03

@@ -57,7 +57,7 @@ def update_corpus(
     if firsts[-1] > MAX_NODES:
         raise ValueError(f"the corpus would have {firsts[-1]:,} nodes, and the limit is {MAX_NODES:,}")
     runs = _joined(each[1:] for each in placed)
-    xp, arrays = array_module(device), {}
+    xp, arrays = device.array_module, {}
     with device.timed(checkpoint) as timer:
         for name in DTYPES:
             with timer.launch("to_device", "transfer"):
@@ -69,14 +69,6 @@ def update_corpus(
             index |= xp.arange(len(index), dtype=np.uint64)
             index.sort()
     return Corpus(device, tuple(each[0] for each in placed), firsts, arrays | {"index": index})
-
-
-def array_module(device: Device) -> Any:
-    if device.backend != "cuda":
-        return np
-    import cupy
-
-    return cupy
 
 
 def _column(name: str, trees: list[Tree]) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiermesh.kernels.code import program as p
-from tiermesh.kernels.code.corpus import Corpus, array_module
+from tiermesh.kernels.code.corpus import Corpus
 from tiermesh.kernels.code.patterns import Pattern
 from tiermesh.kernels.code.trees import index_keys
 
@@ -33,7 +33,7 @@ class Plan:
 
 
 def plan_search(corpus: Corpus, patterns: Sequence[Pattern]) -> Plan:
-    device, xp = corpus.device, array_module(corpus.device)
+    device, xp = corpus.device, corpus.device.array_module
     steps = np.concatenate([each._steps for each in patterns])
     shapes = np.concatenate([each._shapes for each in patterns])
     firsts = np.cumsum([0, *(len(each._steps) for each in patterns)], dtype=np.int64)

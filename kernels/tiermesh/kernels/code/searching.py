@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tiermesh.kernels.code.corpus import Corpus, array_module
+from tiermesh.kernels.code.corpus import Corpus
 from tiermesh.kernels.code.patterns import Pattern
 from tiermesh.kernels.code.plan import plan_search
 from tiermesh.kernels.runtime import Checkpoint
@@ -71,7 +71,7 @@ def search(
     """Every node that a pattern matches, nested ones too. More than `max_matches` is a ValueError."""
     if not 0 < len(patterns) <= MAX_PATTERNS:
         raise ValueError(f"a search takes 1 to {MAX_PATTERNS:,} patterns, not {len(patterns):,}")
-    device, xp, engine = corpus.device, array_module(corpus.device), _engine(corpus)
+    device, xp, engine = corpus.device, corpus.device.array_module, _engine(corpus)
     with device.timed(checkpoint) as timer:
         with timer.launch("code.plan"):
             plan = plan_search(corpus, patterns)

@@ -14,7 +14,7 @@ def kernels_for(device: Device, topic: Literal["components", "paths", "polls", "
 def arrays_for(device: Device) -> Any:
     """CuPy or NumPy."""
     check_backend(device)
-    return importlib.import_module("cupy" if device.backend == "cuda" else "numpy")
+    return device.array_module
 
 
 def check_backend(device: Device) -> None:

@@ -1,8 +1,7 @@
 """The prover on an H100 or H200: one kernel multiplies and hashes, so C never reaches memory."""
 
 import functools
-import hashlib
-from pathlib import Path
+import logging
 from typing import Any
 
 import cupy
@@ -13,10 +12,10 @@ from tiermesh.kernels.proof.format import HASH_BYTES, TILE, Keys, Shape
 from tiermesh.kernels.proof.hopper_plan import OPTIONS, SHARED_BYTES, THREADS, rows_a_launch
 from tiermesh.kernels.proof.sizing import MAX_COLUMNS
 from tiermesh.kernels.runtime import Checkpoint, Device
-from tiermesh.kernels.runtime.cuda import DeviceArray
+from tiermesh.kernels.runtime.cuda import DeviceArray, module_of
 from tiermesh.kernels.runtime.timer import Timer
 
-_SOURCES = Path(__file__).parent.parent
+_log = logging.getLogger(__name__)
 
 
 class HopperProver(CudaProver):
@@ -81,14 +80,12 @@ class HopperProver(CudaProver):
 @functools.cache
 def _kernels(device_index: int) -> dict[str, Any]:
     """Empty if NVRTC will not build them. CuPy adds an architecture of its own, which NVRTC 12.4 refuses."""
-    # CuPy's disk cache is keyed by source and options, not by included files.
-    headers = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCES.rglob("*.cuh"))))
-    options = (*OPTIONS, f"-I{_SOURCES}", f"-DHEADERS_{headers.hexdigest()[:16]}")
     with cupy.cuda.Device(device_index):
-        module = cupy.RawModule(code=(_SOURCES / "proof/hopper.cu").read_text("utf-8"), options=options)
+        module = module_of("proof/hopper.cu", *OPTIONS)
         try:
             kernels = {name: module.get_function(name) for name in ("expand_packed", "multiply_and_hash")}
-        except (cupy.cuda.compiler.CompileException, cupy.cuda.driver.CUDADriverError):
+        except (cupy.cuda.compiler.CompileException, cupy.cuda.driver.CUDADriverError) as error:
+            _log.warning("proofs will be about a tenth slower, as hopper.cu does not build: %.300s", error)
             return {}
         kernels["multiply_and_hash"].max_dynamic_shared_size_bytes = SHARED_BYTES
     return kernels

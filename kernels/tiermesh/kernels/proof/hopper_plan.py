@@ -4,7 +4,7 @@ from tiermesh.kernels.proof.format import HASH_BYTES, TILE, Shape
 
 THREADS = 352
 SHARED_BYTES = 225 << 10
-OPTIONS = ("--std=c++17", "-arch=sm_90a", f"-DSHARED_BYTES={SHARED_BYTES}")
+OPTIONS = ("-arch=sm_90a", f"-DSHARED_BYTES={SHARED_BYTES}")
 
 # 20 ms at 1 GHz, well under the clock to which the power limit holds an H100.
 _CYCLES_A_LAUNCH = 20_000_000

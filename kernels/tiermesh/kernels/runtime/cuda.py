@@ -45,11 +45,15 @@ class CudaDevice(Device):
         """The `cupy.RawKernel` called `name` in `source`, a path such as "proof/proof.cu"."""
         with self._device:
             if (source, defines) not in self._modules:
-                self._modules[source, defines] = _compile(_SOURCES / source, defines)
+                self._modules[source, defines] = module_of(source, *(f"-D{each}" for each in defines))
             try:
                 return self._modules[source, defines].get_function(name)
             except cupy.cuda.compiler.CompileException as error:
                 raise BackendUnavailableError(f"{source} does not compile: {str(error).strip()}") from error
+
+    @property
+    def array_module(self) -> Any:
+        return cupy
 
     @functools.cached_property
     def copy_streams(self) -> tuple[Any, Any]:
@@ -168,8 +172,9 @@ class _EventTimer(Timer):
             self._spares.append((start, end))
 
 
-def _compile(source: Path, defines: tuple[str, ...]) -> Any:
+def module_of(source: str, *options: str) -> Any:
+    """A `cupy.RawModule`, which compiles on first use."""
     # CuPy's disk cache is keyed by source and options, not by included files.
     headers = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCES.rglob("*.cuh"))))
-    options = ("--std=c++17", f"-I{_SOURCES}", f"-DHEADERS_{headers.hexdigest()[:16]}")
-    return cupy.RawModule(code=source.read_text("utf-8"), options=options + tuple(f"-D{d}" for d in defines))
+    common = ("--std=c++17", f"-I{_SOURCES}", f"-DHEADERS_{headers.hexdigest()[:16]}")
+    return cupy.RawModule(code=(_SOURCES / source).read_text("utf-8"), options=common + options)

@@ -49,6 +49,11 @@ class Device:
         return "cuda" if self.backend == "cuda" else "cpu"
 
     @property
+    def array_module(self) -> Any:
+        """NumPy or CuPy, as `array_backend` says."""
+        return np
+
+    @property
     def capacity_bytes(self) -> int | None:
         """All the memory that `upload` and `empty` draw on."""
         return self.info.memory_bytes

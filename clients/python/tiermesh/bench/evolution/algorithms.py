@@ -1,6 +1,5 @@
 """A generation's time beside plain array code."""
 
-import importlib
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -24,7 +23,7 @@ def run(bench: Bench) -> Iterator[Result]:
     size = 10**4 if bench.quick else 10**6 if on_gpu else 10**5
     count = 2 if bench.quick else 100 if on_gpu else 5
     search = Search(built_in_problem("rastrigin", _GENES), Genetic(size=size))
-    xp = importlib.import_module("cupy") if on_gpu else np
+    xp = device.array_module
     population = Population(search)
 
     def ours() -> None:

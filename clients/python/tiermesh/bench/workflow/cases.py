@@ -99,14 +99,11 @@ def _resident(bench: Bench, host: Table, patterns: Sequence[Pattern], advance: A
     device = bench.device
     planner = Planner(device, preferred=device.backend, fall_back=False)
     table, count = cases.make_resident(device, host), len(host["id"])
-    library: Any = np
-    name, samples = "NumPy", bench.samples
+    library, name, samples = device.array_module, "NumPy", bench.samples
     # NumPy takes seconds over them all, so it is given a tenth and its time is scaled.
     plain_table = _first(host, count // 10)
     if device.backend == "cuda":
-        import cupy
-
-        library, name, samples, plain_table = cupy, "plain CuPy", 4 * bench.samples, table
+        name, samples, plain_table = "plain CuPy", 4 * bench.samples, table
 
     def baseline(work: Callable[[], object]) -> list[float]:
         scale = count / len(plain_table["id"])
