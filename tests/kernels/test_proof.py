@@ -93,7 +93,10 @@ def test_hoppers_kernel_compiles_with_nothing_spilled_or_serialized():
     code = (sources / "proof/hopper.cu").read_bytes()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, b"hopper.cu", 0, None, None)
     # The last is what CuPy adds.
-    options = [each.encode() for each in ("--std=c++17", *OPTIONS, f"-I{sources}", "--ptxas-options=-v", "-arch=sm_90")]
+    options = [
+        each.encode()
+        for each in ("--std=c++17", *OPTIONS, f"-I{sources}", "--ptxas-options=-v", "-arch=sm_90")
+    ]
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLog(program, log)
     report = log.value.decode()
