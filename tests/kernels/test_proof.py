@@ -84,6 +84,12 @@ def test_a_launch_on_hopper_is_short_full_and_fits(clusters, k):
     assert rows_a_launch(shape, clusters, 0) == rows_a_launch(Shape(256, 256, k), clusters, 8 << 30) == 256
 
 
+@pytest.mark.parametrize("n", [256, 1024, 32_768])
+def test_hoppers_scratch_stays_small_however_much_memory_is_free(n):
+    shape = Shape(1 << 22, n, 65_536)
+    assert rows_a_launch(shape, 66, 140 << 30) * (shape.k + 32 * n // 256) <= 512 << 20
+
+
 def test_hoppers_kernel_compiles_with_nothing_spilled_or_serialized():
     if not any(importlib.metadata.distributions(name="nvidia-cuda-nvrtc")):
         pytest.skip("needs nvidia-cuda-nvrtc")

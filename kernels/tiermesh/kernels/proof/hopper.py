@@ -79,7 +79,7 @@ class HopperProver(CudaProver):
 
 @functools.cache
 def _kernels(device_index: int) -> dict[str, Any]:
-    """Empty if NVRTC will not build them. CuPy adds an architecture of its own, which NVRTC 12.4 refuses."""
+    """Empty if NVRTC will not build them. CuPy adds an architecture of its own, which NVRTC 12.6 refuses."""
     with cupy.cuda.Device(device_index):
         module = module_of("proof/hopper.cu", *OPTIONS)
         try:

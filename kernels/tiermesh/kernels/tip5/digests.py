@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterable
 from typing import SupportsIndex, cast
 
-#: The field's order.
 from tiermesh.kernels.ranges import whole
 
+#: The field's order.
 P = 2**64 - 2**32 + 1
 DIGEST_LENGTH = 5
 #: How many different digests, or counters, there are.
