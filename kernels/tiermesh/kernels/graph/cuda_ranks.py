@@ -31,7 +31,7 @@ class Walk:
         self._hot_bytes = 4 * hot_slots
 
         tiles, warps_a_block = -(-graph.edge_count // _TILE), _BLOCK_THREADS // 32
-        self._sum_blocks = 2 * min(-(-multiprocessors // 2), -(-tiles // (2 * warps_a_block)))
+        self._sum_blocks = 2 * min(max(1, multiprocessors // 2), -(-tiles // (2 * warps_a_block)))
         self._update_blocks = min(multiprocessors * _UPDATE_BLOCKS_A_MULTIPROCESSOR, -(-count // THREADS))
         spans = max(1, self._sum_blocks * warps_a_block)
         span_tiles = max(1, -(-tiles // spans))

@@ -7,7 +7,7 @@
 // Eight bands to each doubling of the degree, the highest first.
 constexpr u32 BANDS = 256;
 // Vertex v may have entry v % entries of the table: its slot in the high half, and v / entries in the low half.
-// The lowest slot wins. There are at least 2^14 entries, a power of two, and an empty one is all ones.
+// The lowest slot wins. The entries are a power of two in number, and an empty one is all ones.
 constexpr u32 HALF = 16, NO_SLOT = 0xffff;
 
 DEVICE u32 band_of(u32 degree) {
@@ -34,7 +34,8 @@ extern "C" __global__ void assign_slots(const u32* __restrict__ degrees, u32 ver
     const u32 vertex = blockIdx.x * blockDim.x + threadIdx.x;
     if (vertex >= vertices) return;
     const u32 slot = slots[vertex] += ends[band_of(degrees[vertex]) - 1];
-    if (slot < NO_SLOT) atomicMin(table + vertex % entries, slot << HALF | vertex / entries);
+    const u32 tag = vertex / entries;
+    if (slot < NO_SLOT && tag < 1 << HALF) atomicMin(table + vertex % entries, slot << HALF | tag);
 }
 
 // What pads the last tile comes after every mark, so it is never used.
