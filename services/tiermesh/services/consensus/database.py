@@ -12,8 +12,10 @@ from tiermesh.wire.errors import UnavailableError
 from tiermesh.wire.sqlite import DURABLE, Format
 
 FILE_NAME = "consensus.db"
-# A commit that takes the log past 64 MiB moves it into the file by itself.
-_MOST_LOG_PAGES = 4096
+# A certificate of 100 votes is 7.6 kB.
+_PAGE_BYTES = 16_384
+# A commit that takes the log past this moves it into the file by itself, and the next one cuts it back.
+_LOG_BYTES = 64 << 20
 
 _MIGRATIONS = (
     """
@@ -58,20 +60,22 @@ class Entry:
 
 class Database(database.Database):
     def __init__(self, state_dir: Path | None) -> None:
-        # A certificate of 100 votes is 7.6 kB.
-        pragmas = (*DURABLE, f"wal_autocheckpoint = {_MOST_LOG_PAGES}")
-        form = Format(migrations=_MIGRATIONS, first_pragmas=("page_size = 16384",), pragmas=pragmas)
+        log = f"wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES}", f"journal_size_limit = {_LOG_BYTES}"
+        form = Format(
+            migrations=_MIGRATIONS, first_pragmas=(f"page_size = {_PAGE_BYTES}",), pragmas=(*DURABLE, *log)
+        )
         super().__init__(state_dir, FILE_NAME, form)
 
     def checkpoint_soon(self) -> None:
-        """Move the log into the file on another thread, so that no answer waits for that."""
+        """Move the log into the file on another thread, so that the last write's answer does not wait."""
 
         def checkpoint() -> None:
             # What is in the log is safe there, and the next write reports a disk that fails.
             with contextlib.suppress(UnavailableError), self.reading() as db:
                 db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
-        threading.Thread(target=checkpoint, name="checkpoint").start()
+        with contextlib.suppress(RuntimeError):  # With no thread to be had, a later commit does it.
+            threading.Thread(target=checkpoint, name="checkpoint").start()
 
     def entries(self) -> dict[bytes, Entry]:
         """By the committee's id."""
