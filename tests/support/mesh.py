@@ -8,6 +8,7 @@ import time
 import urllib.request
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import grpc
 from prometheus_client.parser import text_string_to_metric_families
@@ -88,20 +89,21 @@ def worker(
 ):
     """A worker in this process, on a real socket. `prover` replaces the proof's arithmetic."""
     device = device or open_device("cpu")
-    device.info = replace(device.info, uuid=uuid)
     plugins = [*load_services(())[1:], *(s if callable(s) else load_services([s])[-1] for s in services)]
     if not any(getattr(service, "replaces_prover", False) for service in services):
         plugins.append(lambda host: [ProverServicer(host, prover or proof.prepare)])
-    made = Worker(
-        Settings(**{"gateways": [target], "node": node, "drain_seconds": 0} | settings), plugins, device
-    )
-    # The same on every machine, so that challenges are too.
-    made.host.claim.tops = tops or 0.05
-    with running(made.running) as process:
-        if joins:
-            eventually(process.ready.is_set)
-        made.address, made.id, made.ready = process.address, f"{node}/{uuid}", process.ready
-        yield made
+    # The device may be a fixture that later tests share.
+    with mock.patch.object(device, "info", replace(device.info, uuid=uuid)):
+        made = Worker(
+            Settings(**{"gateways": [target], "node": node, "drain_seconds": 0} | settings), plugins, device
+        )
+        # The same on every machine, so that challenges are too.
+        made.host.claim.tops = tops or 0.05
+        with running(made.running) as process:
+            if joins:
+                eventually(process.ready.is_set)
+            made.address, made.id, made.ready = process.address, f"{node}/{uuid}", process.ready
+            yield made
 
 
 def channel(target):
