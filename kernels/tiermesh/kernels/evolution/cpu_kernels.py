@@ -76,19 +76,25 @@ def breed(
     scale: float,
     out: Array,
 ) -> None:
+    mutants = np.empty(out.shape[1], np.int64)
     for row in range(start, stop):
         draw(words, key, row, _GENES)
         first, second = parents[row, 0], parents[row, 1 if parents[row, 1] >= 0 else 0]
         for gene in range(out.shape[1]):
             word, one, other = words[gene], genes[first, gene], genes[second, gene]
             out[row, gene] = other if word & 1 else one
+        # Listed first: for AVX-512, LLVM would turn a branch into masks, and find every gene's power.
+        count = 0
         for gene in range(out.shape[1] if row else 0):
-            word = words[gene]
-            if word >> 2 < mutating:
-                lower, upper = bounds[0, gene], bounds[1, gene]
-                step = scale * (upper - lower) * 2.0 ** (-20 * (word >> 2) / mutating)
-                value = out[row, gene] + (step if word & 2 else -step)
-                out[row, gene] = lower if value < lower else upper if value > upper else value
+            if words[gene] >> 2 < mutating:
+                mutants[count] = gene
+                count += 1
+        for number in range(count):
+            gene = mutants[number]
+            word, lower, upper = words[gene], bounds[0, gene], bounds[1, gene]
+            step = scale * (upper - lower) * 2.0 ** (-20 * (word >> 2) / mutating)
+            value = out[row, gene] + (step if word & 2 else -step)
+            out[row, gene] = lower if value < lower else upper if value > upper else value
 
 
 @compiled
