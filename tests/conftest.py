@@ -58,11 +58,15 @@ def pytest_terminal_summary(terminalreporter):
 def _state_outside_the_home_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        patch.delenv("TIERMESH_RUNS_DIR", raising=False)
         yield
 
 
 def pytest_configure():
+    # A developer's own settings, such as TIERMESH_TARGET, would send the tests' commands to a real mesh.
+    for name in [
+        name for name in os.environ if name.startswith("TIERMESH_") and name != "TIERMESH_TEST_DATA"
+    ]:
+        del os.environ[name]
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
