@@ -41,8 +41,7 @@ def command(
     try:
         for area in areas or AREAS:
             with working(f"Measuring {area}"):
-                for result in importlib.import_module(f"tiermesh.bench.{area}").run(bench):
-                    results.append(result)
+                results.extend(importlib.import_module(f"tiermesh.bench.{area}").run(bench))
     finally:  # A whole run takes many minutes, which a late failure or Ctrl-C should not cost.
         if results:
             _show(hardware(bench.device), results, json)

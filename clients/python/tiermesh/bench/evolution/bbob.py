@@ -93,9 +93,9 @@ def _ours(score: Score, seed: int) -> None:
 
 
 def _pycma(score: Score, seed: int) -> None:
-    random, bound = np.random.default_rng(seed), _BOUND
+    random = np.random.default_rng(seed)
     options = {
-        "bounds": [-bound, bound],
+        "bounds": [-_BOUND, _BOUND],
         "seed": seed,
         "verbose": -9,
         "verb_log": 0,
@@ -105,8 +105,8 @@ def _pycma(score: Score, seed: int) -> None:
     with warnings.catch_warnings(action="ignore"):
         _peer("cma").fmin2(
             None,
-            lambda: random.uniform(-0.8 * bound, 0.8 * bound, _DIMENSIONS),
-            2 * bound * _STEP_SIZE,
+            lambda: random.uniform(-0.8 * _BOUND, 0.8 * _BOUND, _DIMENSIONS),
+            2 * _BOUND * _STEP_SIZE,
             options,
             restarts=9,
             parallel_objective=score,
