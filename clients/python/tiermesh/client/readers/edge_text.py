@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tiermesh.client.readers.source import Source
+from tiermesh.client.readers.source import Source, line_count
 from tiermesh.client.readers.tables import (
     Block,
     Table,
@@ -57,7 +57,7 @@ class EdgeText(Table):
             if self.comments and not self.doubtful_line and _has_comment_signs(data):
                 found = doubtful.search(data)
                 self.doubtful_line = found and line + data.count(b"\n", 0, found.start())
-            line += data.count(b"\n")
+            line += line_count(data)
             kept = _uncommented(data) if self.comments else data
             yield _tabbed(kept, self.comments) if self.blanks else kept
 
