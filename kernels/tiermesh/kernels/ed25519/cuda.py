@@ -65,7 +65,7 @@ class Engine:
             with timer.launch("ed25519_tables"):
                 _run(find_rows, count, keys[start:], *form, np.uint32(count), points, valid_keys[start:])
                 _run(fill_rows, count * runs, points, *form, np.uint32(count * runs), entries[start:])
-        timer.finish()
+        timer.wait()
         return Tables(shape, entries, valid_keys)
 
     def verify(self, timer: Timer, batch: Batch, keys: Array = None, tables: Tables | None = None) -> Array:

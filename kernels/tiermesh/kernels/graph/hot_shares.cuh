@@ -7,14 +7,16 @@
 #include "graph/rank_codes.cuh"
 
 #if __CUDA_ARCH__ == 900
+#include "runtime/cluster.cuh"
+
 #define IN_PAIRS __cluster_dims__(2, 1, 1)
 constexpr bool PAIRED = true;
 
-DEVICE void meet() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+DEVICE void meet() { sync_cluster(); }
 
 // The address by which either block of the pair reaches `place` in one of them.
 DEVICE u32 in_block(u32 block, const float* place) {
-    u32 address = __cvta_generic_to_shared(place);
+    u32 address = shared_address(place);
     asm volatile("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
     return address;
 }

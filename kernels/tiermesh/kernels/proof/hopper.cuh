@@ -1,10 +1,6 @@
 // The instructions of sm_90a that hopper.cu needs: barriers, bulk copies, and the warpgroup's int8 product.
 #pragma once
-#include "runtime/portable.cuh"
-
-DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
-
-DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+#include "runtime/cluster.cuh"
 
 // Lives in shared memory. A phase ends when all arrivals, and all the bytes expected of copies, are in.
 struct Barrier {

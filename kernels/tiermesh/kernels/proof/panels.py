@@ -106,6 +106,6 @@ def _trial(device: Device, rows: int, columns: int, checkpoint: Checkpoint | Non
             started = time.perf_counter()
             with timer.launch("panel_trial"):
                 gemm(operands[rows:], operands[:rows], out)
-            timer.finish()
+            timer.wait()
             seconds.append(time.perf_counter() - started)
     return 2 * rows * columns * _TRIAL_K / min(seconds)

@@ -147,7 +147,7 @@ class _CudaScanner:
                 (self._blocks,), (self._shape.threads,), arguments, shared_mem=self._shape.shared_bytes
             )
             self._results.data.copy_to_host_async(words.ctypes.data, words.nbytes)
-        timer.finish()
+        timer.wait()
         if winners_found(words) > _EARLY_WINNERS:
             words = self._results[: result_words(winners_found(words))].get()
         return earliest_winners(words, most_winners + 1)
