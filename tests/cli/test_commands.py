@@ -301,3 +301,12 @@ def test_every_benchmark_runs_and_gives_its_baseline():
     )
     calls = results["gateway.calls_ps"]
     assert results["gateway.calls_ratio"]["value"] == calls["value"] / calls["baseline"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [("conform", "orders.csv", "orders.bpmn"), ("graph", "pagerank", "roads.csv")]
+)
+def test_reading_a_table_does_not_wait_for_an_installed_pandas(arguments, target, tmp_path):
+    (tmp_path / "pandas.py").write_text("import os; os._exit(77)")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
+    assert tiermesh_json(*arguments, env=target | {"PYTHONPATH": path}, cwd=ROOT / "examples")

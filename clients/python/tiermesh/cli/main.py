@@ -9,6 +9,7 @@ import sys
 
 import typer
 
+from tiermesh.cli import start_up
 from tiermesh.cli.output import say
 
 # Each names a module that has a `command` function, or a Typer `app` of sub-commands.
@@ -50,9 +51,7 @@ _PIPE_CLOSED = 128 + signal.SIGPIPE
 
 
 def main() -> None:
-    # Read when gRPC loads. Its own log lines repeat what our errors say, and we never fork.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    start_up.prepare(sys.argv[1:2])
     # Unwind as on Ctrl-C, so that a private mesh is stopped and its folder removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
