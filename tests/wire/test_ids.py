@@ -8,7 +8,8 @@ import pytest
 from tiermesh.client.edge_list import EdgeList
 from tiermesh.graph.v1.ids_pb2 import IdChunk
 from tiermesh.wire.errors import InvalidInputError, LimitExceededError
-from tiermesh.wire.ids import MAX_ID_BYTES, IdAssembler, Ids, compacted, id_chunks, order_key
+from tiermesh.wire.id_order import order_key
+from tiermesh.wire.ids import MAX_ID_BYTES, IdAssembler, Ids, compacted, id_chunks
 
 ASCENDING = [
     "-3",
@@ -36,6 +37,16 @@ ASCENDING = [
 def test_whole_numbers_sort_by_value_and_before_all_other_ids(texts):
     ids = Ids.of(random.Random(0).sample(texts, len(texts)))
     assert list(ids.take(ids.order())) == sorted(ids, key=order_key) == texts
+
+
+@pytest.mark.parametrize("prefix", ["", "7", "é", "http://example.org/people/"])
+def test_ids_that_differ_only_late_or_in_zero_bytes_sort_as_python_does(prefix):
+    draw = random.Random(prefix)
+    pieces = ["\0", "\0" * 7, "a", "a" * 8, "7", "-", "é", "è", "\U0010ffff"]
+    for count in [0, 1, 2, 3, 10, 100, 3000] * 5:
+        texts = [prefix + "".join(draw.choices(pieces, k=draw.randrange(6))) for _ in range(count)]
+        ids = Ids.of(pa.array(["left out", *texts])[1:])
+        assert list(ids.take(ids.order())) == sorted(texts, key=order_key)
 
 
 @pytest.mark.parametrize(

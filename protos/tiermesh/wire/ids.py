@@ -1,7 +1,6 @@
 """Tables of text ids, held without a Python string for each, and their form on the wire."""
 
 import itertools
-import re
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, overload
@@ -12,13 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from tiermesh.graph.v1.ids_pb2 import IdChunk
 from tiermesh.wire.arrays import CHUNK_BYTES
 from tiermesh.wire.errors import InvalidInputError, LimitExceededError
+from tiermesh.wire.id_order import ascending
 
 MAX_ID_BYTES = 1 << 20
 _LENGTH = np.dtype("<u4")
 _STRINGS_AT_ONCE = 1 << 16
 # Sorting takes as long for each number as looking through so many flags.
 _FLAGS_A_SORTED_NUMBER = 64
-_WHOLE_NUMBER = re.compile("-?[0-9]{1,38}")
 
 
 class Ids(Sequence[str]):
@@ -128,23 +127,7 @@ class Ids(Sequence[str]):
 
     def order(self) -> NDArray[np.uint32]:
         """The ids' numbers, from the smallest id up: whole numbers by value, then the rest by their bytes."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        text = self.to_arrow()
-        if not pc.ascii_is_decimal(text).false_count and np.diff(self._offsets).max(initial=0) <= 18:
-            values = text.cast(pa.int64()).to_numpy()
-            order = values.argsort()
-            if np.diff(values[order]).all():  # Otherwise 007 and 7 tie.
-                return np.asarray(order, np.uint32)
-        digits = pc.if_else(pc.match_substring_regex(text, f"^{_WHOLE_NUMBER.pattern}$"), text, None)
-        try:
-            value = digits.cast(pa.int64())
-        except pa.ArrowInvalid:
-            value = digits.cast(pa.decimal128(38))
-        keys = [("value", "ascending"), ("text", "ascending")]
-        order = pc.sort_indices(pa.record_batch({"value": value, "text": text}), sort_keys=keys)
-        return np.asarray(order.to_numpy(), np.uint32)
+        return ascending(self.to_arrow())
 
 
 def compacted(numbers: NDArray[np.uint32], count: int) -> tuple[NDArray[Any], NDArray[np.uint32]]:
@@ -157,11 +140,6 @@ def compacted(numbers: NDArray[np.uint32], count: int) -> tuple[NDArray[Any], ND
     distinct = np.flatnonzero(used)
     places[distinct] = np.arange(len(distinct), dtype=np.uint32)
     return distinct, places[numbers]
-
-
-def order_key(text: str) -> tuple[int, int, bytes]:
-    """Sorts as `Ids.order` does."""
-    return (0, int(text), text.encode()) if _WHOLE_NUMBER.fullmatch(text) else (1, 0, text.encode())
 
 
 def id_text(value: Any) -> str:

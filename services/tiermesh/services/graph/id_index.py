@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiermesh.wire.errors import InvalidInputError
-from tiermesh.wire.ids import Ids, order_key, shown
+from tiermesh.wire.id_order import order_key
+from tiermesh.wire.ids import Ids, shown
 
 # One search by halves takes as long as reading so many ids.
 _IDS_A_SEARCH = 8192
