@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from tiermesh.cli.files import as_text
+from tiermesh.client.readers.parallel import in_order
 
 _BATCH_ROWS = 1 << 16
 # Anything that `as_text` or quotes could be needed for.
@@ -43,14 +44,17 @@ def _lines(
     import pyarrow.compute as pc
 
     first, *others, nothing = (pa.scalar(text, pa.large_string()) for text in (*between, ""))
-    for batch in filter(len, rows.to_batches(_BATCH_ROWS)):
+
+    def spelt(batch: Any) -> memoryview:
         cells = (
             _escaped(column, careful, escaped) if _is_text(column) else _digits(column).fill_null(null)
             for column in batch.columns
         )
         parts = (part for pair in zip(cells, others, strict=True) for part in pair)
         lines = pc.binary_join_element_wise(first, *parts, nothing)
-        yield memoryview(lines.buffers()[2])[: pc.sum(pc.binary_length(lines)).as_py()]
+        return memoryview(lines.buffers()[2])[: pc.sum(pc.binary_length(lines)).as_py()]
+
+    return in_order(spelt, filter(len, rows.to_batches(_BATCH_ROWS)), lambda batch: batch.nbytes)
 
 
 def _is_text(column: Any) -> bool:

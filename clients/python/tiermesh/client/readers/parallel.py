@@ -1,4 +1,4 @@
-"""Parses a file's pieces on every core. lxml and Arrow release the GIL while they work."""
+"""Works on a file's pieces on every core. lxml and Arrow release the GIL while they work."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable

@@ -75,7 +75,7 @@ def read(data: bytes, case_key: str, event_keys: Sequence[str]) -> Values | None
     opens_trace, opens_event = tags == ord("t"), tags == ord("e")
     traces, events, in_event = np.cumsum(opens_trace), np.cumsum(opens_event), opens_event[after]
     trace_count, event_count = int(opens_trace.sum()), int(opens_event.sum())
-    kinds = joints.indices.to_numpy()[:-1]
+    kinds, has_references = joints.indices.to_numpy()[:-1], b"&" in data
 
     def column(key: str, inside: NDArray[np.bool_], owners: NDArray[np.int64], count: int) -> pa.StringArray:
         found = np.flatnonzero(np.array([match["key"] == key for match in matches]).take(kinds) & inside)
@@ -87,7 +87,7 @@ def read(data: bytes, case_key: str, event_keys: Sequence[str]) -> Values | None
             rows = np.full(count, -1)
             rows[owned[firsts] - 1] = found[firsts]
             texts = values.take(pa.array(rows, mask=rows < 0)).fill_null("")
-        return pc.utf8_trim_whitespace(_unescaped(texts) if b"&" in data else texts)
+        return pc.utf8_trim_whitespace(_unescaped(texts) if has_references else texts)
 
     return Values(
         column(case_key, ~in_event, traces, trace_count),
