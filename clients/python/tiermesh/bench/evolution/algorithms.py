@@ -1,5 +1,6 @@
 """A generation's time beside plain array code."""
 
+import contextlib
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -30,17 +31,19 @@ def run(bench: Bench) -> Iterator[Result]:
         nonlocal population
         population, _ = advance(device, population, count)
 
-    with device.timed():
-        device.release_memory()
-        before = xp.get_default_memory_pool().total_bytes() if on_gpu else 0
+    device.release_memory()
+    # The default pool may have room left over from other areas, which would hide some of what these take.
+    pool: Any = xp.cuda.MemoryPool() if on_gpu else None
+    with device.timed(), xp.cuda.using_allocator(pool.malloc) if on_gpu else contextlib.nullcontext():
         seconds = timings(ours, bench.samples)
-        peak = xp.get_default_memory_pool().total_bytes() - before if on_gpu else 0
+        peak = pool.total_bytes() if on_gpu else 0
         plain = _PlainGenetic(xp, search, population.arrays["genes"], population.arrays["fitness"][:, 0])
         population = Population(search)
-        device.release_memory()
+        if on_gpu:
+            pool.free_all_blocks()
         plain_count = max(1, count // 10)
         plain_seconds = timings(lambda: plain.advance(plain_count), bench.samples)
-        plain_peak = xp.get_default_memory_pool().total_bytes() - before if on_gpu else 0
+        plain_peak = pool.total_bytes() if on_gpu else 0
     name = f"the same algorithm in plain {'CuPy' if on_gpu else 'NumPy'}, {size:,} × {_GENES}"
     ours_ms, plain_ms = [1e3 * s / count for s in seconds], [1e3 * s / plain_count for s in plain_seconds]
     yield result("evolution.generation_ms", "ms", ours_ms, plain_ms, name)
