@@ -15,7 +15,7 @@ Element = etree._Element
 
 _DECLARATION = re.compile(rb"\s*<\?xml\s[^<>]*\?>")
 _DECLARED_ENCODING = re.compile(rb"""encoding\s*=\s*["']([\w.:-]+)""")
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
