@@ -1,4 +1,4 @@
-"""The H100's figures are the measured ones of docs/performance.md."""
+"""The H100's figures are from a real proof."""
 
 import json
 import time
