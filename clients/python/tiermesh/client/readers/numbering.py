@@ -75,7 +75,8 @@ def _merged(parts: list[Coded], kind: pa.DataType) -> tuple[Ids, list[NDArray[np
 
     def merge(shard: int) -> tuple[pa.Array, NDArray[np.int32]]:
         whole = pa.chunked_array([batch.shards[shard] for batch in batches], kind).dictionary_encode()
-        whole = whole.combine_chunks()
+        # Older releases of Arrow cannot combine no chunks into a dictionary.
+        whole = whole.combine_chunks() if len(whole) else pa.array([], kind).dictionary_encode()
         return whole.dictionary, whole.indices.to_numpy()
 
     tables, codes = zip(*in_order(merge, range(_SHARDS), lambda _: 0), strict=True)
