@@ -1,5 +1,6 @@
 """The entry point: finds the command's module, runs it, and turns errors into exit statuses."""
 
+import errno
 import gc
 import importlib
 import io
@@ -48,6 +49,7 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 NO_MESH = 3
 _PIPE_CLOSED = 128 + signal.SIGPIPE
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main() -> None:
@@ -56,6 +58,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="replace")  # For a locale that lacks a sign such as ×.
+    try:
+        _run_and_flush()
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        _drop_output()
+        say(f"tiermesh: cannot write {error.filename or 'the output'}: {error.strerror}")
+        sys.exit(BAD_INPUT)
+
+
+def _run_and_flush() -> None:
     try:
         _run()
     except SystemExit as ending:
@@ -71,9 +84,14 @@ def _flushed() -> bool:
         if sys.stdout:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it ends.
+        _drop_output()
         return False
     return True
+
+
+def _drop_output() -> None:
+    """Python flushes again as it ends."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _run() -> None:
