@@ -84,24 +84,27 @@ def test_extreme_inputs_to_the_linear_layer_stay_exact(device, variant):
 
 
 @pytest.mark.parametrize(
-    "features",
-    ["", "avx2 fma", "avx2 fma avx512f avx512bw avx512dq avx512vl"],
+    ("features", "lanes"),
+    [("", 4), ("avx2 fma", 4), ("avx2 fma avx512f avx512bw avx512dq avx512vl", 8)],
     ids=["no fused multiply-add", "AVX2", "AVX-512 without VBMI"],
 )
-def test_an_older_processor_permutes_alike(tmp_path, features):
-    if not all(map(get_host_cpu_features().get, features.split())):
-        pytest.skip(f"this processor lacks some of {features}")
+def test_an_older_processor_permutes_alike(tmp_path, features, lanes):
+    """Where this processor lacks a feature, the same number of lanes runs on the instructions that it has."""
     states = np.vstack([awkward_elements(6, 601, 16), np.array(extremes_of_the_linear_layer(), np.uint64)])
     path = tmp_path / "states.npy"
     np.save(path, states)
     code = (
         "import sys, numpy as np; from tiermesh.kernels import runtime, tip5;"
+        f"from tiermesh.kernels.tip5 import cpu_vectors as v; v.LANES = {lanes};"
+        "v._ROW, v._ORDER = (v.ir.VectorType(row.element, v.LANES) for row in (v._ROW, v._ORDER));"
         "cpu, x = runtime.open_device('cpu'), np.load(sys.argv[1]);"
         "pairs = tip5.hash_pairs(cpu, 'neptune', x[:, :5], x[:, 5:10]);"
-        "np.save(sys.argv[1], np.hstack([tip5.permute(cpu, 'neptune', x), pairs]))"
+        "np.save(sys.argv[1], np.hstack([tip5.permute(cpu, 'neptune', x), pairs]));"
+        f"assert sys.modules['tiermesh.kernels.tip5.cpu_kernels'].LANES == {lanes}"
     )
-    flags = ",".join(f"+{feature}" for feature in features.split())
+    flags = ",".join(f"+{feature}" for feature in filter(get_host_cpu_features().get, features.split()))
     older = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": flags}
+    older["NUMBA_CACHE_DIR"] = str(tmp_path)  # The cache's key does not hold the lanes.
     subprocess.run([sys.executable, "-c", code, path], env=older, check=True)
     assert np.load(path).tolist() == [
         reference.permute("neptune", s) + reference.pair("neptune", s[:5], s[5:10]) for s in states.tolist()
